@@ -22,13 +22,7 @@ pub struct Request {
 impl Request {
     pub fn new(addr: SocketAddr, method: &str, target: &str) -> Self {
         let (method, target) = (method.to_owned(), target.to_owned());
-        Self {
-            addr,
-            method,
-            target,
-            headers: Headers::default(),
-            body: Vec::new(),
-        }
+        Self { addr, method, target, headers: Headers::default(), body: Vec::new() }
     }
 
     pub fn header(mut self, name: &str, value: impl Display) -> Self {
@@ -43,8 +37,7 @@ impl Request {
     }
 
     pub fn json(self, body: &serde_json::Value) -> Self {
-        self.header("Content-Type", "application/json")
-            .body(body.to_string())
+        self.header("Content-Type", "application/json").body(body.to_string())
     }
 
     /// Sends it on a new connection and reads the whole response.
@@ -89,10 +82,7 @@ impl Connection {
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_write_timeout(Some(PATIENCE)).unwrap();
-        Self {
-            reader: BufReader::with_capacity(1 << 16, stream),
-            asked_for_head: false,
-        }
+        Self { reader: BufReader::with_capacity(1 << 16, stream), asked_for_head: false }
     }
 
     #[track_caller]
@@ -119,10 +109,7 @@ impl Connection {
     /// Sends raw bytes.
     #[track_caller]
     pub fn write(&mut self, bytes: impl AsRef<[u8]>) {
-        self.reader
-            .get_mut()
-            .write_all(bytes.as_ref())
-            .expect("cannot send");
+        self.reader.get_mut().write_all(bytes.as_ref()).expect("cannot send");
     }
 
     /// Reads the next response, which must end cleanly.
@@ -140,17 +127,13 @@ impl Connection {
     /// Reads only the head of the next response.
     #[track_caller]
     pub fn stream(&mut self) -> Streaming<'_> {
-        self.try_stream()
-            .expect("the connection ended without a response")
+        self.try_stream().expect("the connection ended without a response")
     }
 
     /// Whether the peer closes the connection with no further byte. Waits for one or the other.
     #[track_caller]
     pub fn is_closed(&mut self) -> bool {
-        !matches!(
-            in_time(Framing::UntilClose.next(&mut self.reader)),
-            Ok(Some(_))
-        )
+        !matches!(in_time(Framing::UntilClose.next(&mut self.reader)), Ok(Some(_)))
     }
 
     /// The socket itself, for a tunnel.
@@ -161,26 +144,15 @@ impl Connection {
     #[track_caller]
     fn try_stream(&mut self) -> io::Result<Streaming<'_>> {
         let (line, headers) = in_time(read_head(&mut self.reader))?;
-        assert!(
-            line[0].starts_with("HTTP/1."),
-            "not a status line: {line:?}"
-        );
+        assert!(line[0].starts_with("HTTP/1."), "not a status line: {line:?}");
         let status = line[1].parse().unwrap();
         let framing = if self.asked_for_head || matches!(status, 100..200 | 204 | 304) {
             Framing::Length(0)
         } else {
             Framing::stated(&headers).unwrap_or(Framing::UntilClose)
         };
-        let response = Response {
-            status,
-            headers,
-            body: Vec::new(),
-        };
-        Ok(Streaming {
-            response,
-            framing,
-            reader: &mut self.reader,
-        })
+        let response = Response { status, headers, body: Vec::new() };
+        Ok(Streaming { response, framing, reader: &mut self.reader })
     }
 }
 
@@ -204,11 +176,7 @@ impl Streaming<'_> {
     pub fn read(&mut self, length: usize) -> String {
         let mut bytes = Vec::new();
         while bytes.len() < length {
-            bytes.extend(
-                self.piece()
-                    .expect("the body was cut")
-                    .expect("the body ended"),
-            );
+            bytes.extend(self.piece().expect("the body was cut").expect("the body ended"));
         }
         String::from_utf8_lossy(&bytes).into_owned()
     }

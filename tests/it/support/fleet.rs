@@ -23,12 +23,7 @@ impl Fleet {
     #[track_caller]
     pub fn on(redis: Redis, size: usize, origin: &Origin, yaml: &str) -> Self {
         let base = format!("origin: {{url: '{}'}}\n{}", origin.url(), redis.config());
-        let mut fleet = Self {
-            nodes: Vec::new(),
-            redis,
-            base,
-            yaml: yaml.to_owned(),
-        };
+        let mut fleet = Self { nodes: Vec::new(), redis, base, yaml: yaml.to_owned() };
         fleet.nodes = (0..size).map(|_| fleet.builder().start()).collect();
         fleet.await_joined();
         fleet
@@ -64,10 +59,7 @@ impl Fleet {
     /// Sends `each` GETs to every node, and waits until they all wait for a fill.
     #[track_caller]
     pub fn waiting_herd(&self, target: &str, each: usize) -> Vec<Connection> {
-        let herd = self
-            .nodes
-            .iter()
-            .flat_map(|node| node.request("GET", target).herd(each));
+        let herd = self.nodes.iter().flat_map(|node| node.request("GET", target).herd(each));
         let herd = herd.collect();
         for node in &self.nodes {
             node.await_waiters(each);

@@ -60,17 +60,8 @@ impl NodeBuilder {
         process.await_listening(self.admin.addr());
         let token = self.config["admin"]["token"].as_str().map(str::to_owned);
         let (proxy, admin) = (self.proxy, self.admin);
-        let node = Node {
-            process,
-            config_path,
-            token,
-            proxy,
-            admin,
-            _dir: dir,
-        };
-        eventually("the node is ready", || {
-            node.admin_get("/readyz").status == 200
-        });
+        let node = Node { process, config_path, token, proxy, admin, _dir: dir };
+        eventually("the node is ready", || node.admin_get("/readyz").status == 200);
         node
     }
 }
@@ -88,10 +79,7 @@ fn merge(config: &mut Yaml, yaml: &str) {
         }
     }
     if !yaml.trim().is_empty() {
-        overlay(
-            config,
-            serde_yaml::from_str(yaml).expect("the test's YAML is malformed"),
-        );
+        overlay(config, serde_yaml::from_str(yaml).expect("the test's YAML is malformed"));
     }
 }
 
@@ -115,27 +103,14 @@ impl Node {
     /// A config that so far holds only `listen` and `admin.listen`.
     pub fn builder() -> NodeBuilder {
         let (proxy, admin) = (Port::free(), Port::free());
-        let yaml = format!(
-            "{{listen: '{}', admin: {{listen: '{}'}}}}",
-            proxy.addr(),
-            admin.addr()
-        );
-        NodeBuilder {
-            config: Yaml::Null,
-            command: herdgate(),
-            proxy,
-            admin,
-        }
-        .config(&yaml)
+        let yaml = format!("{{listen: '{}', admin: {{listen: '{}'}}}}", proxy.addr(), admin.addr());
+        NodeBuilder { config: Yaml::Null, command: herdgate(), proxy, admin }.config(&yaml)
     }
 
     /// Merges YAML into the node's config file, which it replaces in one step.
     pub fn edit_config(&self, yaml: &str) {
         let mut config = Yaml::Null;
-        merge(
-            &mut config,
-            &std::fs::read_to_string(&self.config_path).unwrap(),
-        );
+        merge(&mut config, &std::fs::read_to_string(&self.config_path).unwrap());
         merge(&mut config, yaml);
         let next = self.config_path.with_extension("next");
         std::fs::write(&next, serde_yaml::to_string(&config).unwrap()).unwrap();
@@ -203,9 +178,7 @@ impl Node {
     /// `herdgate_`, then any labels: `waiters` or `requests_total{result=miss,route=default}`.
     pub fn metric(&self, selector: &str) -> f64 {
         fn parse(series: &str) -> (&str, Vec<&str>) {
-            let mut parts = series
-                .split(['{', ',', '}'])
-                .filter(|part| !part.is_empty());
+            let mut parts = series.split(['{', ',', '}']).filter(|part| !part.is_empty());
             (parts.next().unwrap_or_default(), parts.collect())
         }
         let selector = selector.replace('"', "");
@@ -222,9 +195,7 @@ impl Node {
 
     #[track_caller]
     pub fn await_metric(&self, selector: &str, value: f64) {
-        eventually(&format!("{selector} is {value}"), || {
-            self.metric(selector) == value
-        });
+        eventually(&format!("{selector} is {value}"), || self.metric(selector) == value);
     }
 
     /// Waits until exactly this many clients wait for a fill, the first one included.
@@ -236,8 +207,6 @@ impl Node {
     /// Waits until the node is joined to its fleet, or has noticed that it is not.
     #[track_caller]
     pub fn await_redis(&self, up: bool) {
-        eventually(&format!("redis.up is {up}"), || {
-            self.status()["redis"]["up"] == up
-        });
+        eventually(&format!("redis.up is {up}"), || self.status()["redis"]["up"] == up);
     }
 }

@@ -51,15 +51,8 @@ struct Log {
 impl Origin {
     /// `script` runs for every request, on the connection's own thread.
     pub fn start(script: impl Fn(&Call) -> Reply + Send + Sync + 'static) -> Self {
-        let state = Arc::new(State {
-            script: Box::new(script),
-            log: Mutex::default(),
-        });
-        let mut origin = Self {
-            server: None,
-            port: Port::free(),
-            state,
-        };
+        let state = Arc::new(State { script: Box::new(script), log: Mutex::default() });
+        let mut origin = Self { server: None, port: Port::free(), state };
         origin.resume();
         origin
     }
@@ -93,14 +86,7 @@ impl Origin {
 
     /// Requests received for this path and query, answered or not.
     pub fn calls(&self, target: &str) -> usize {
-        self.state
-            .log
-            .lock()
-            .unwrap()
-            .counts
-            .get(target)
-            .copied()
-            .unwrap_or(0)
+        self.state.log.lock().unwrap().counts.get(target).copied().unwrap_or(0)
     }
 
     pub fn total_calls(&self) -> usize {
@@ -123,10 +109,7 @@ impl Origin {
 
     #[track_caller]
     pub fn await_calls(&self, target: &str, count: usize) {
-        eventually(
-            &format!("the origin has {count} calls for {target}"),
-            || self.calls(target) >= count,
-        );
+        eventually(&format!("the origin has {count} calls for {target}"), || self.calls(target) >= count);
     }
 }
 
@@ -139,14 +122,7 @@ impl State {
         while let Some(piece) = framing.next(reader)? {
             body.extend(piece);
         }
-        let call = self.record(Call {
-            method,
-            target,
-            headers,
-            body,
-            number: 0,
-            connection,
-        });
+        let call = self.record(Call { method, target, headers, body, number: 0, connection });
         let reply = (self.script)(&call);
         reply.await_turn();
         self.log.lock().unwrap().unanswered -= 1;

@@ -25,10 +25,7 @@ impl Port {
             let number = rand::random_range(PORTS);
             let lock = File::create(locks.join(number.to_string())).unwrap();
             let locked = lock.try_lock().is_ok();
-            let port = Self {
-                number,
-                _lock: lock,
-            };
+            let port = Self { number, _lock: lock };
             if locked && port.is_unused() {
                 return port;
             }

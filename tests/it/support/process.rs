@@ -40,12 +40,7 @@ impl Process {
             .process_group(0)
             .spawn()
             .unwrap();
-        Self {
-            name,
-            child,
-            watchdog,
-            output,
-        }
+        Self { name, child, watchdog, output }
     }
 
     pub fn pid(&self) -> Pid {
@@ -89,15 +84,8 @@ impl Process {
     /// Resident memory in bytes.
     pub fn resident(&self) -> u64 {
         let pid = self.pid().to_string();
-        let ps = Command::new("ps")
-            .args(["-o", "rss=", "-p", &pid])
-            .output()
-            .unwrap();
-        String::from_utf8_lossy(&ps.stdout)
-            .trim()
-            .parse::<u64>()
-            .unwrap()
-            * 1024
+        let ps = Command::new("ps").args(["-o", "rss=", "-p", &pid]).output().unwrap();
+        String::from_utf8_lossy(&ps.stdout).trim().parse::<u64>().unwrap() * 1024
     }
 }
 

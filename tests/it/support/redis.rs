@@ -39,12 +39,7 @@ impl Redis {
 
     /// An address where nothing listens until `restart`.
     pub fn absent() -> Self {
-        Self {
-            process: None,
-            args: Vec::new(),
-            port: Port::free(),
-            dir: TempDir::new().unwrap(),
-        }
+        Self { process: None, args: Vec::new(), port: Port::free(), dir: TempDir::new().unwrap() }
     }
 
     /// Starts a new server on the same port. It is empty unless the old one was told to `SAVE`.
@@ -52,15 +47,10 @@ impl Redis {
         self.kill();
         let mut command = Command::new("redis-server");
         command.args(["--bind", "127.0.0.1", "--save", "", "--port"]);
-        command
-            .arg(self.port.number.to_string())
-            .args(&self.args)
-            .current_dir(&self.dir);
+        command.arg(self.port.number.to_string()).args(&self.args).current_dir(&self.dir);
         let process = self.process.insert(Process::spawn(&mut command));
         process.await_listening(self.port.addr());
-        eventually("Redis has loaded its data", || {
-            !self.run(&["PING"]).text().contains("LOADING")
-        });
+        eventually("Redis has loaded its data", || !self.run(&["PING"]).text().contains("LOADING"));
     }
 
     pub fn kill(&mut self) {
@@ -103,19 +93,13 @@ impl Redis {
 
     /// The keys that match a pattern such as `*:lease`.
     pub fn keys(&self, pattern: &str) -> Vec<String> {
-        self.run(&["KEYS", pattern])
-            .list()
-            .iter()
-            .map(Resp::text)
-            .collect()
+        self.run(&["KEYS", pattern]).list().iter().map(Resp::text).collect()
     }
 
     /// Waits for this many entries: a client can have its answer before the entry is in Redis.
     #[track_caller]
     pub fn await_entries(&self, count: usize) {
-        eventually(&format!("Redis holds {count} entries"), || {
-            self.keys("*:stale").len() == count
-        });
+        eventually(&format!("Redis holds {count} entries"), || self.keys("*:stale").len() == count);
     }
 
     /// Every key and value as text, to search for what must not be there.
@@ -128,10 +112,7 @@ impl Redis {
             "stream" => self.run(&["XRANGE", key, "-", "+"]),
             _ => self.run(&["GET", key]),
         };
-        self.keys("*")
-            .iter()
-            .map(|key| format!("{key} = {}\n", value(key).text()))
-            .collect()
+        self.keys("*").iter().map(|key| format!("{key} = {}\n", value(key).text())).collect()
     }
 }
 
@@ -153,17 +134,10 @@ impl Resp {
             ("-", text) => Self::Error(text.into()),
             (":", number) => Self::Int(number.parse().unwrap()),
             (_, "-1") => Self::Nil,
-            ("*", n) => Self::List(
-                (0..n.parse().unwrap())
-                    .map(|_: usize| Self::read(reader))
-                    .collect(),
-            ),
+            ("*", n) => Self::List((0..n.parse().unwrap()).map(|_: usize| Self::read(reader)).collect()),
             (_, length) => {
                 let mut bytes = Vec::new();
-                reader
-                    .take(length.parse().unwrap())
-                    .read_to_end(&mut bytes)
-                    .unwrap();
+                reader.take(length.parse().unwrap()).read_to_end(&mut bytes).unwrap();
                 read_line(reader).unwrap();
                 Self::Bytes(bytes)
             }

@@ -28,12 +28,7 @@ impl Relay {
                 });
             }
         });
-        let relay = Self {
-            server,
-            port,
-            connected,
-            flowing,
-        };
+        let relay = Self { server, port, connected, flowing };
         relay.restore();
         relay
     }

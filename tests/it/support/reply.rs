@@ -35,18 +35,12 @@ impl Reply {
     }
 
     pub fn status(status: u16) -> Self {
-        Self {
-            status,
-            ..Self::default()
-        }
+        Self { status, ..Self::default() }
     }
 
     /// Writes exactly these bytes and closes the connection.
     pub fn raw(bytes: impl Into<Bytes>) -> Self {
-        Self {
-            raw: Some(bytes.into()),
-            ..Self::default()
-        }
+        Self { raw: Some(bytes.into()), ..Self::default() }
     }
 
     /// Closes the connection without a byte.
@@ -116,10 +110,7 @@ impl Reply {
             return out.write_all(&self.headers.after(&status_line));
         }
         if self.steps.is_empty() {
-            let body = self
-                .body
-                .take()
-                .unwrap_or_else(|| format!("v{}", call.number).into());
+            let body = self.body.take().unwrap_or_else(|| format!("v{}", call.number).into());
             self.headers.add_if_absent("Content-Length", body.len());
             self.steps.push(Step::Chunk(body));
         }

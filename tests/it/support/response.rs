@@ -32,11 +32,7 @@ impl Response {
         let lines = self.headers.all("cache-status");
         let member = lines.last().and_then(|line| line.rsplit(',').next());
         let mut parts = member.unwrap_or_default().split(';').map(str::trim);
-        assert_eq!(
-            parts.next(),
-            Some("herdgate"),
-            "no Cache-Status in {self:?}"
-        );
+        assert_eq!(parts.next(), Some("herdgate"), "no Cache-Status in {self:?}");
         parts
             .map(|part| part.split_once('=').unwrap_or((part, "")))
             .find_map(|(name, value)| (name == parameter).then_some(value.trim_matches('"')))
@@ -48,8 +44,7 @@ impl Response {
     }
 
     pub fn is_stale(&self) -> bool {
-        self.cache_status("ttl")
-            .is_some_and(|ttl| ttl.starts_with('-'))
+        self.cache_status("ttl").is_some_and(|ttl| ttl.starts_with('-'))
     }
 
     pub fn is_stored(&self) -> bool {

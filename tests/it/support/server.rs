@@ -44,11 +44,7 @@ impl Server {
                 });
             }
         });
-        Self {
-            addr: port.addr(),
-            open,
-            acceptor: Some(acceptor),
-        }
+        Self { addr: port.addr(), open, acceptor: Some(acceptor) }
     }
 
     pub fn close_connections(&self) {

@@ -29,10 +29,7 @@ impl Headers {
     }
 
     pub(super) fn after(&self, first_line: &str) -> Vec<u8> {
-        let lines = self
-            .0
-            .iter()
-            .map(|(name, value)| format!("{name}: {value}\r\n"));
+        let lines = self.0.iter().map(|(name, value)| format!("{name}: {value}\r\n"));
         format!("{first_line}\r\n{}\r\n", lines.collect::<String>()).into_bytes()
     }
 }
@@ -75,9 +72,7 @@ impl Framing {
         if headers.get("transfer-encoding").is_some() {
             return Some(Self::Chunked);
         }
-        Some(Self::Length(
-            headers.get("content-length")?.parse().unwrap(),
-        ))
+        Some(Self::Length(headers.get("content-length")?.parse().unwrap()))
     }
 
     /// The next piece: `None` at a clean end, and an error for a body that was cut.
