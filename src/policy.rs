@@ -1,0 +1,39 @@
+//! The rules of caching, with no I/O, clock or lock: time and randomness are arguments.
+
+mod admit;
+mod client;
+pub mod coding;
+pub mod conditional;
+mod credentials;
+mod directives;
+mod entry;
+pub mod fields;
+mod freshness;
+mod job;
+mod key;
+mod purge;
+pub mod range;
+mod read;
+mod route;
+mod router;
+pub mod stored;
+pub mod tags;
+mod time;
+mod traits;
+mod url;
+mod vary;
+pub mod window;
+
+pub use admit::{Answer, Moment, Refusal, admit, is_failure};
+pub use credentials::{CredentialMode, Credentials, cookie};
+pub use entry::{About, Entry, Listing, State};
+pub use job::{Job, Priority};
+pub use key::Id;
+pub use purge::{Position, Purge, Selector, Verdict};
+pub use read::{Read, Request};
+pub use route::{Counted, KeyRules, NullResponse, ParamKind, RateLimit, RateLimitBy, Replicas, Route, WritePurge};
+pub use router::{Matched, Router};
+pub use time::Time;
+pub use traits::{Bypass, Malformed, Traits};
+pub use url::{Url, UrlError, expand_ranges};
+pub use vary::Vary;

@@ -1,0 +1,86 @@
+//! One fill for every Accept-Encoding: it asks for gzip or for nothing, and a node makes the other form once.
+
+use std::io::{Read, Write};
+
+use flate2::Compression;
+use flate2::read::MultiGzDecoder;
+use flate2::write::GzEncoder;
+use http::header::{self, HeaderMap, HeaderValue};
+
+use super::entry::Facts;
+use super::{Answer, Entry, fields};
+
+/// Below this, gzip saves less than a packet.
+const WORTH_COMPRESSING: usize = 1024;
+
+/// RFC 9110 §12.5.3. A client that sends no Accept-Encoding gets no coding.
+pub fn accepts_gzip(headers: &HeaderMap) -> bool {
+    let mut by_wildcard = false;
+    for member in fields::list(headers, header::ACCEPT_ENCODING) {
+        let mut pieces = fields::split(member, b';');
+        let coding = pieces.next().unwrap_or_default();
+        let weight = pieces.next().and_then(|weight| fields::pair(weight).1);
+        let wanted = weight.is_none_or(|weight| weight.iter().any(|digit| matches!(digit, b'1'..=b'9')));
+        if coding.eq_ignore_ascii_case(b"gzip") {
+            return wanted;
+        }
+        by_wildcard |= coding == b"*" && wanted;
+    }
+    by_wildcard
+}
+
+pub fn is_gzip(headers: &HeaderMap) -> bool {
+    let mut codings = fields::list(headers, header::CONTENT_ENCODING);
+    codings.next().is_some_and(|coding| coding.eq_ignore_ascii_case(b"gzip")) && codings.next().is_none()
+}
+
+pub(super) fn varies(headers: &HeaderMap) -> bool {
+    fields::lists(headers, header::VARY, "accept-encoding")
+}
+
+/// Whether the origin shows that it would have compressed this answer if asked.
+pub(super) fn would_compress(answer: Answer) -> bool {
+    varies(answer.headers) && !answer.headers.contains_key(header::CONTENT_ENCODING)
+}
+
+/// Whether this client must be given the other form, as opposed to merely preferring it.
+pub fn needs_decoding(entry: &Entry, request: &HeaderMap) -> bool {
+    entry.facts.gzip && !accepts_gzip(request)
+}
+
+pub fn prefers_recoded(entry: &Entry, request: &HeaderMap) -> bool {
+    entry.facts.recodable
+        && entry.facts.gzip != accepts_gzip(request)
+        && (entry.facts.gzip || entry.body.len() >= WORTH_COMPRESSING)
+}
+
+/// The entry in the other coding. `None` if its gzip is damaged or unpacks to more than `limit`, or if gzip gains nothing.
+pub fn recode(entry: &Entry, limit: usize) -> Option<Entry> {
+    let mut headers = entry.headers();
+    let mut body = Vec::new();
+    if entry.facts.gzip {
+        if !entry.body.is_empty() {
+            MultiGzDecoder::new(&entry.body[..])
+                .take(limit as u64 + 1)
+                .read_to_end(&mut body)
+                .ok()
+                .filter(|&size| size <= limit)?;
+        }
+        headers.remove(header::CONTENT_ENCODING);
+    } else {
+        let mut encoder = GzEncoder::new(body, Compression::default());
+        encoder.write_all(&entry.body).ok()?;
+        body = encoder.finish().ok().filter(|body| body.len() < entry.body.len())?;
+        headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+    }
+    for digest in ["content-md5", "digest", "content-digest", "repr-digest"] {
+        headers.remove(digest);
+    }
+    // RFC 9110 §8.8.3.3: a strong tag names exact bytes, and these are other bytes.
+    if let Some(tag) = fields::bytes(&headers, header::ETAG).filter(|tag| !tag.starts_with(b"W/")) {
+        headers.insert(header::ETAG, HeaderValue::from_bytes(&[b"W/", tag].concat()).ok()?);
+    }
+    let facts = Facts { gzip: !entry.facts.gzip, recodable: false, ..entry.facts };
+    let fields = headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+    Some(Entry::new(entry.id, facts, &entry.lifetimes(), &entry.about(), fields, body.into_boxed_slice().into()))
+}

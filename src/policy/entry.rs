@@ -1,0 +1,361 @@
+//! A stored response with its deadlines.
+
+use std::borrow::Cow;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU32, AtomicU64};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::StatusCode;
+use http::header::{HeaderMap, HeaderName, HeaderValue};
+use serde::{Deserialize, Serialize};
+
+use super::job::Recipe;
+use super::{Id, Time};
+
+/// A hit this close to the moment of refresh, and in the second half of the lifetime, shows that the entry is in use.
+const IN_USE_WITHIN: Duration = Duration::from_secs(30);
+
+/// Part of stored format 1: the order and types of the fields are fixed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Facts {
+    /// Tells one fetch of a key from another.
+    pub version: u64,
+    pub status: u16,
+    pub null: bool,
+    /// Requests with credentials may be given it.
+    pub public: bool,
+    /// It arrived fresh or inside its stale window. Otherwise each use needs the origin's word first.
+    pub shareable: bool,
+    /// Its status and body are the route's `null_response`.
+    pub replaced: bool,
+    pub validator: bool,
+    /// The body is gzip because the fill asked for that.
+    pub gzip: bool,
+    /// A copy in the other coding may be made from it.
+    pub recodable: bool,
+    /// What the origin's `Herdgate-Replicas` asked for.
+    pub replicas: Option<u8>,
+}
+
+/// What purges and listings know an entry by. Part of stored format 1.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct About<'a> {
+    /// Empty when the entry serves every host.
+    pub host: &'a str,
+    /// X-Forwarded-Host, where it differs from the host.
+    pub forwarded_host: &'a str,
+    pub target: &'a str,
+    pub route: &'a str,
+    pub vary: &'a str,
+    #[serde(borrow)]
+    pub tags: Vec<&'a str>,
+    /// Absent when fetching it again would take a credential.
+    #[serde(borrow)]
+    pub recipe: Option<Recipe<'a>>,
+}
+
+impl<'a> About<'a> {
+    pub fn decode(encoded: &'a [u8]) -> Option<About<'a>> {
+        postcard::from_bytes(encoded).ok()
+    }
+
+    pub fn url(&self) -> String {
+        let host = if self.forwarded_host.is_empty() { self.host } else { self.forwarded_host };
+        format!("{host}{}", self.target)
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Lifetimes {
+    /// When its Age was zero.
+    pub born: Time,
+    pub fresh_until: Time,
+    pub expires: Time,
+    pub stale: Duration,
+    pub stale_if_error: Duration,
+    /// How long before `fresh_until` it is refreshed if in use; zero for never.
+    pub lead: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Fresh,
+    /// Served at once while it is refreshed.
+    Stale,
+    /// Served only if the origin fails.
+    Fallback,
+    /// Good only for its validators.
+    Spent,
+}
+
+/// Whether a write on another node can tell from Redis that this entry exists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
+#[repr(u8)]
+pub enum Listing {
+    Listed,
+    Unlisted,
+    /// Unlisted, and fetched without a lease: a write elsewhere may have gone by unnoticed.
+    Blind,
+}
+
+/// The response never changes. The atomics are this node's notes on it.
+#[derive(Debug)]
+pub struct Entry {
+    pub id: Id,
+    pub facts: Facts,
+    pub body: Bytes,
+    /// [`About`], then the header fields, in one allocation: a header map costs over 100 bytes a field.
+    pub(super) head: Bytes,
+    pub(super) fields_at: u32,
+    born: Time,
+    expires: Time,
+    stale_ms: u32,
+    stale_if_error_ms: u32,
+    lead_ms: u32,
+    fresh_until: AtomicI64,
+    next_refresh: AtomicI64,
+    checked: AtomicU64,
+    hits: AtomicU32,
+    failures: AtomicU8,
+    listing: AtomicU8,
+    wanted: AtomicBool,
+    softened: AtomicBool,
+}
+
+fn millis(span: Duration) -> u32 {
+    u32::try_from(span.as_millis()).unwrap_or(u32::MAX)
+}
+
+fn span(millis: u32) -> Duration {
+    Duration::from_millis(millis.into())
+}
+
+impl Entry {
+    pub(super) fn new<'a>(
+        id: Id,
+        facts: Facts,
+        lifetimes: &Lifetimes,
+        about: &About,
+        fields: impl Iterator<Item = (&'a str, &'a [u8])>,
+        body: Bytes,
+    ) -> Entry {
+        let mut head = super::stored::append(Vec::with_capacity(512), about);
+        let fields_at = head.len() as u32;
+        head = fields.fold(head, |head, field| super::stored::append(head, &field));
+        Entry::from_parts(id, facts, lifetimes, (Bytes::copy_from_slice(&head), fields_at), body)
+    }
+
+    pub(super) fn from_parts(
+        id: Id,
+        facts: Facts,
+        lifetimes: &Lifetimes,
+        (head, fields_at): (Bytes, u32),
+        body: Bytes,
+    ) -> Entry {
+        let &Lifetimes { born, fresh_until, expires, lead, .. } = lifetimes;
+        let notice =
+            if lead.is_zero() { lead } else { (lead + IN_USE_WITHIN).min(fresh_until.since(born) / 2).max(lead) };
+        Entry {
+            id,
+            facts,
+            body,
+            head,
+            fields_at,
+            born,
+            expires,
+            stale_ms: millis(lifetimes.stale),
+            stale_if_error_ms: millis(lifetimes.stale_if_error),
+            lead_ms: millis(lead),
+            fresh_until: fresh_until.0.into(),
+            next_refresh: (fresh_until - notice).0.into(),
+            checked: 0.into(),
+            hits: 0.into(),
+            failures: 0.into(),
+            listing: (Listing::Listed as u8).into(),
+            wanted: false.into(),
+            softened: false.into(),
+        }
+    }
+
+    /// The same head with its body, and none of the notes.
+    pub fn with_body(&self, body: Bytes) -> Entry {
+        Entry::from_parts(self.id, self.facts, &self.lifetimes(), (self.head.clone(), self.fields_at), body)
+    }
+
+    pub fn status(&self) -> StatusCode {
+        StatusCode::from_u16(self.facts.status).unwrap_or(StatusCode::BAD_GATEWAY)
+    }
+
+    pub fn about(&self) -> About<'_> {
+        About::decode(&self.head).unwrap_or_default()
+    }
+
+    /// For [`About::decode`]. It does not keep the body alive.
+    pub fn encoded_about(&self) -> Bytes {
+        self.head.slice(..self.fields_at as usize)
+    }
+
+    pub(super) fn fields(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let mut rest = self.head.get(self.fields_at as usize..).unwrap_or_default();
+        std::iter::from_fn(move || {
+            let field;
+            (field, rest) = postcard::take_from_bytes(rest).ok()?;
+            Some(field)
+        })
+    }
+
+    pub fn field(&self, name: &HeaderName) -> Option<&[u8]> {
+        self.fields().find(|(stored, _)| *stored == name.as_str().as_bytes()).map(|(_, value)| value)
+    }
+
+    pub fn append_headers(&self, headers: &mut HeaderMap) {
+        for (name, value) in self.fields() {
+            if let (Ok(name), Ok(value)) =
+                (HeaderName::from_lowercase(name), HeaderValue::from_maybe_shared(self.head.slice_ref(value)))
+            {
+                // A map that is full drops the field, where `append` would panic.
+                let _ = headers.try_append(name, value);
+            }
+        }
+    }
+
+    pub fn headers(&self) -> HeaderMap {
+        let mut headers = HeaderMap::new();
+        self.append_headers(&mut headers);
+        headers
+    }
+
+    /// Those of the origin's headers that were not stored, and are for the first client only.
+    pub fn withheld(&self, mut from_origin: HeaderMap) -> HeaderMap {
+        super::fields::remove_where(&mut from_origin, |name| {
+            self.facts.replaced
+                || matches!(name.as_str(), "age" | "content-length" | "herdgate-replicas")
+                || self.field(name).is_some()
+        });
+        from_origin
+    }
+
+    /// The bytes of its key, headers and body.
+    pub fn size(&self) -> usize {
+        self.head.len() + self.body.len()
+    }
+
+    pub fn lifetimes(&self) -> Lifetimes {
+        Lifetimes {
+            born: self.born,
+            fresh_until: self.fresh_until(),
+            expires: self.expires,
+            stale: span(self.stale_ms),
+            stale_if_error: span(self.stale_if_error_ms),
+            lead: span(self.lead_ms),
+        }
+    }
+
+    pub fn fresh_until(&self) -> Time {
+        Time(self.fresh_until.load(Relaxed))
+    }
+
+    pub fn expires(&self) -> Time {
+        self.expires
+    }
+
+    pub fn age(&self, now: Time) -> u64 {
+        now.since(self.born).as_secs()
+    }
+
+    pub fn state(&self, now: Time) -> State {
+        let fresh_until = self.fresh_until();
+        if now < fresh_until {
+            State::Fresh
+        } else if now < fresh_until + span(self.stale_ms) {
+            State::Stale
+        } else if self.serves_on_error(now) {
+            State::Fallback
+        } else {
+            State::Spent
+        }
+    }
+
+    /// Whether it may be served without asking the origin first.
+    pub fn is_usable(&self, now: Time) -> bool {
+        matches!(self.state(now), State::Fresh | State::Stale)
+    }
+
+    pub fn serves_on_error(&self, now: Time) -> bool {
+        now < self.fresh_until() + span(self.stale_ms.max(self.stale_if_error_ms))
+    }
+
+    pub fn shorten(&self, fresh_until: Time) {
+        if self.fresh_until.fetch_min(fresh_until.0, Relaxed) > fresh_until.0 {
+            self.next_refresh.fetch_min((fresh_until - span(self.lead_ms)).0, Relaxed);
+        }
+    }
+
+    /// Applies a soft purge.
+    pub fn soften(&self, now: Time) {
+        self.softened.store(true, Relaxed);
+        self.shorten(now);
+    }
+
+    pub fn is_softened(&self) -> bool {
+        self.softened.load(Relaxed)
+    }
+
+    /// Notes that it has been read before, here or on another node.
+    pub fn mark_wanted(&self) {
+        self.wanted.store(true, Relaxed);
+    }
+
+    /// When to refresh the entry, if this hit is the one that should ask for it.
+    pub fn claim_refresh(&self, now: Time) -> Option<Time> {
+        let read_before = self.wanted.load(Relaxed) || self.wanted.swap(true, Relaxed);
+        let next = self.next_refresh.load(Relaxed);
+        let fresh_until = self.fresh_until();
+        if now.0 < next || (now < fresh_until && !read_before) {
+            return None;
+        }
+        let due = now.max(fresh_until - span(self.lead_ms));
+        // A refresh may be dropped from a full queue, so a later hit asks again.
+        let again = due + Duration::from_secs(1);
+        self.next_refresh.compare_exchange(next, again.0, Relaxed, Relaxed).ok().map(|_| due)
+    }
+
+    /// Failed refreshes in a row.
+    pub fn failures(&self) -> u8 {
+        self.failures.load(Relaxed)
+    }
+
+    pub fn back_off(&self, until: Time) {
+        self.failures.store(self.failures().saturating_add(1), Relaxed);
+        self.next_refresh.store(until.0, Relaxed);
+    }
+
+    /// How many of this node's purges it is known to have survived.
+    pub fn checked(&self) -> u64 {
+        self.checked.load(Acquire)
+    }
+
+    pub fn set_checked(&self, count: u64) {
+        self.checked.fetch_max(count, Release);
+    }
+
+    /// Returns the count before this hit.
+    pub fn count_hit(&self) -> u32 {
+        self.hits.fetch_add(1, Relaxed)
+    }
+
+    pub fn take_hits(&self) -> u32 {
+        self.hits.swap(0, Relaxed)
+    }
+
+    pub fn listing(&self) -> Listing {
+        Listing::from_repr(self.listing.load(Relaxed)).unwrap_or(Listing::Blind)
+    }
+
+    pub fn set_listing(&self, listing: Listing) {
+        self.listing.store(listing as u8, Relaxed);
+    }
+}
+
+pub(super) type Fields<'a> = Vec<(Cow<'a, str>, Cow<'a, [u8]>)>;

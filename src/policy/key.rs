@@ -1,0 +1,141 @@
+//! What makes two requests the same request.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::str::FromStr;
+
+use http::Method;
+use http::header::{self, HeaderMap, HeaderName};
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::traits::is_forwarding;
+use super::{CredentialMode, Request, Route, Traits, fields};
+
+/// 128 bits of BLAKE3 over a key's parts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Id([u8; 16]);
+
+impl Id {
+    pub fn of(parts: &[&[u8]]) -> Id {
+        parts.iter().fold(&mut Parts::default(), |all, part| all.push(part)).id()
+    }
+
+    pub fn as_bytes(&self) -> &[u8; 16] {
+        &self.0
+    }
+
+    /// Evenly spread, for choosing among buckets.
+    pub fn bits(&self) -> u64 {
+        u128::from_le_bytes(self.0) as u64
+    }
+}
+
+impl Hash for Id {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u128(u128::from_le_bytes(self.0));
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:032x}", u128::from_be_bytes(self.0))
+    }
+}
+
+impl FromStr for Id {
+    type Err = std::num::ParseIntError;
+    fn from_str(text: &str) -> Result<Id, Self::Err> {
+        u128::from_str_radix(text, 16).map(|number| Id(number.to_be_bytes()))
+    }
+}
+
+/// Each part is preceded by its length, so that no two lists of parts give the same bytes.
+#[derive(Default)]
+pub(super) struct Parts(SmallVec<[u8; 256]>);
+
+impl Parts {
+    pub fn push(&mut self, part: &[u8]) -> &mut Parts {
+        self.0.extend_from_slice(&(part.len() as u32).to_le_bytes());
+        self.0.extend_from_slice(part);
+        self
+    }
+
+    /// Pushes each line of a field, and nothing for a field that is absent.
+    pub fn push_field(&mut self, headers: &HeaderMap, name: &HeaderName) {
+        for line in headers.get_all(name) {
+            self.push(name.as_ref()).push(line.as_bytes());
+        }
+    }
+
+    pub fn id(&self) -> Id {
+        let mut id = [0; 16];
+        id.copy_from_slice(&blake3::hash(&self.0).as_bytes()[..16]);
+        Id(id)
+    }
+}
+
+/// The id of a request before `Vary`. After the first three, parts come in pairs of a name and a value.
+pub(super) fn id(route: &Route, request: &Request, traits: Traits, body: &[u8]) -> Id {
+    let headers = &request.headers;
+    let mut parts = Parts::default();
+    parts
+        .push(&route.fingerprint.to_le_bytes())
+        .push(request.keyed_host(route).as_bytes())
+        .push(request.target().as_bytes());
+    if traits.forwarded {
+        for name in forwarding(route, request) {
+            parts.push_field(headers, name);
+        }
+    }
+    for name in &route.key.headers {
+        parts.push_field(headers, name);
+    }
+    if traits.credentials && route.credentials.mode == CredentialMode::Key {
+        for name in sorted(headers.keys().filter(|name| route.credentials.includes(name))) {
+            parts.push_field(headers, name);
+        }
+    }
+    if request.method == Method::POST {
+        parts.push(b":body").push(body);
+        parts.push_field(headers, &header::CONTENT_TYPE);
+        parts.push_field(headers, &header::CONTENT_ENCODING);
+    }
+    parts.id()
+}
+
+fn sorted<'a>(names: impl Iterator<Item = &'a HeaderName>) -> SmallVec<[&'a HeaderName; 4]> {
+    let mut names: SmallVec<[_; 4]> = names.collect();
+    names.sort_unstable_by_key(|name| name.as_str());
+    names
+}
+
+/// The forwarding fields that tell the origin something new. An ingress repeats the host and the scheme
+/// in several of them; leaving the repeats out lets a refresher's plain URL name the same entry.
+pub(super) fn forwarding<'a>(route: &Route, request: &'a Request) -> SmallVec<[&'a HeaderName; 4]> {
+    let headers = &request.headers;
+    let host = request.keyed_host(route).as_bytes();
+    let scheme = fields::bytes(headers, "x-forwarded-proto").unwrap_or(b"http");
+    let repeats = |name: &HeaderName, value: &[u8]| match name.as_str() {
+        "x-forwarded-host" => value == host && !host.is_empty(),
+        "x-forwarded-proto" => value == b"http",
+        "x-forwarded-scheme" | "x-scheme" => value == scheme,
+        "x-forwarded-port" => !host.contains(&b':') && matches!((scheme, value), (b"http", b"80") | (b"https", b"443")),
+        "forwarded" => fields::split(value, b',').flat_map(|hop| fields::split(hop, b';')).all(|member| {
+            let (name, value) = fields::pair(member);
+            let value = fields::unquote(value.unwrap_or_default());
+            match name.to_ascii_lowercase().as_slice() {
+                b"for" | b"by" => !value.contains(&b'='),
+                b"host" => *value == *host,
+                b"proto" => *value == *scheme,
+                _ => false,
+            }
+        }),
+        _ => false,
+    };
+    sorted(headers.keys().filter(|name| is_forwarding(name.as_str())).filter(|name| {
+        let mut lines = headers.get_all(*name).iter();
+        let repeat = lines.next().is_some_and(|line| repeats(name, line.as_bytes()));
+        !repeat || lines.any(|line| *name != header::FORWARDED || !repeats(name, line.as_bytes()))
+    }))
+}

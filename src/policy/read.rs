@@ -1,0 +1,151 @@
+//! A request, and a request that the cache may answer.
+
+use std::net::IpAddr;
+
+use bytes::Bytes;
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use http::{Method, Uri, Version, request};
+
+use super::job::Recipe;
+use super::{About, CredentialMode, Id, Malformed, Route, Traits, Vary, fields, key, traits};
+
+/// A request's head with one Host, and without the fields that its Connection header named.
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub method: Method,
+    pub uri: Uri,
+    pub version: Version,
+    pub headers: HeaderMap,
+    /// The other end of the connection: absent on a unix socket and for work that herdgate starts.
+    pub peer: Option<IpAddr>,
+    /// The protocol that it asks to switch to.
+    pub upgrade: Option<HeaderValue>,
+}
+
+impl Request {
+    pub fn new(parts: request::Parts, peer: Option<IpAddr>) -> Result<Request, Malformed> {
+        let request::Parts { method, uri, version, mut headers, .. } = parts;
+        let mut upgrade = None;
+        // Named fields go before the key is made: the origin must see all that the key says it saw.
+        if headers.get_all(header::CONNECTION).iter().any(|line| !matches!(line.as_bytes(), b"keep-alive" | b"close")) {
+            // A tunnel to h2c would carry requests past every rule, so that offer is declined (RFC 9110 §7.8).
+            let upgrades = version == Version::HTTP_11
+                && fields::lists(&headers, header::CONNECTION, "upgrade")
+                && !fields::lists(&headers, header::UPGRADE, "h2c");
+            upgrade = headers.get(header::UPGRADE).filter(|_| upgrades).cloned();
+            let te = headers.remove(header::TE);
+            fields::remove_hop_by_hop(&mut headers);
+            headers.extend(te.map(|te| (header::TE, te)));
+        }
+        if let Some(authority) = uri.authority() {
+            if headers.get_all(header::HOST).iter().nth(1).is_some() {
+                return Err(Malformed::Host);
+            }
+            headers.insert(header::HOST, HeaderValue::from_str(authority.as_str()).map_err(|_| Malformed::Host)?);
+        }
+        traits::check_host(&headers, version)?;
+        if !(uri.path().starts_with('/') || (method == Method::OPTIONS && uri.path() == "*"))
+            || method == Method::CONNECT
+        {
+            return Err(Malformed::Target);
+        }
+        Ok(Request { method, uri, version, headers, peer, upgrade })
+    }
+
+    pub fn host(&self) -> &str {
+        self.headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default()
+    }
+
+    pub(super) fn keyed_host(&self, route: &Route) -> &str {
+        if route.any_host { "" } else { self.host() }
+    }
+
+    /// The path and the query.
+    pub fn target(&self) -> &str {
+        self.uri.path_and_query().map_or("/", |target| target.as_str())
+    }
+}
+
+/// A request as the route's rules leave it, with its key.
+#[derive(Clone, Debug)]
+pub struct Read {
+    pub request: Request,
+    pub traits: Traits,
+    /// Empty unless it is a POST.
+    pub body: Bytes,
+    /// The id of its entry, if the response does not vary.
+    pub key: Id,
+}
+
+impl Read {
+    pub fn new(mut request: Request, mut traits: Traits, body: Bytes, route: &Route) -> Read {
+        if traits.credentials {
+            traits.credentials = route.credentials.prepare(&mut request.headers);
+        }
+        if let Some(uri) = route.key.without_ignored(request.target()).and_then(|target| target.parse().ok()) {
+            request.uri = uri;
+        }
+        let key = key::id(route, &request, traits, &body);
+        Read { request, traits, body, key }
+    }
+
+    /// Whether it may use and fill only public entries.
+    pub fn is_guarded(&self, route: &Route) -> bool {
+        self.traits.credentials && route.credentials.mode == CredentialMode::Guard
+    }
+
+    /// A copy that does not keep its connection's read buffer alive.
+    pub fn detached(&self) -> Read {
+        let mut copy = self.clone();
+        for value in copy.request.headers.values_mut() {
+            if let Ok(own) = HeaderValue::from_bytes(value.as_bytes()) {
+                *value = own;
+            }
+        }
+        if let Ok(uri) = self.request.target().parse() {
+            copy.request.uri = uri;
+        }
+        copy
+    }
+
+    /// What is known of its entry before the origin answers, apart from tags.
+    pub fn about<'a>(&'a self, route: &'a Route) -> About<'a> {
+        let host = self.request.keyed_host(route);
+        let forwarded =
+            fields::list(&self.request.headers, "x-forwarded-host").next().and_then(|host| str::from_utf8(host).ok());
+        About {
+            host,
+            forwarded_host: forwarded.filter(|forwarded| *forwarded != host).unwrap_or_default(),
+            target: self.request.target(),
+            route: &route.name,
+            ..Default::default()
+        }
+    }
+
+    /// What it takes, beside the URL, to ask for the same entry again.
+    pub(super) fn recipe(&self, route: &Route, vary: &Vary) -> Option<Recipe<'_>> {
+        let headers = &self.request.headers;
+        if self.traits.credentials && route.credentials.mode != CredentialMode::Guard {
+            return None;
+        }
+        let post = self.request.method == Method::POST;
+        let forwarding = key::forwarding(route, &self.request);
+        let keyed = |name: &HeaderName| {
+            // A host that is not in the key may still choose the route.
+            let chooses_route = name == header::HOST && route.any_host && route.host.is_some();
+            chooses_route
+                || forwarding.contains(&name)
+                || route.key.headers.contains(name)
+                || vary.names().contains(name)
+                || (post && matches!(*name, header::CONTENT_TYPE | header::CONTENT_ENCODING))
+        };
+        let mut recipe = Recipe { post, headers: Vec::new(), body: self.body[..].into() };
+        for (name, value) in headers.iter().filter(|(name, _)| keyed(name)) {
+            if route.credentials.includes(name) {
+                return None;
+            }
+            recipe.headers.push((name.as_str().into(), value.as_bytes().into()));
+        }
+        Some(recipe)
+    }
+}

@@ -1,0 +1,182 @@
+//! The validated rules for one route.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{HeaderName, HeaderValue};
+use http::{Method, StatusCode};
+use wildmatch::WildMatch;
+
+use super::Credentials;
+use super::key::Parts;
+use super::tags::Template;
+use super::window::Window;
+
+#[derive(Clone, Debug, Default)]
+pub struct Route {
+    pub name: String,
+    /// Empty for the route of requests that match no other.
+    pub path: String,
+    pub host: Option<String>,
+    pub params: Vec<(String, ParamKind)>,
+    pub cache: bool,
+    pub cache_post: bool,
+    pub ttl: Duration,
+    pub overrides: bool,
+    pub stale: Duration,
+    /// `None` is the built-in window, which yields to more of the origin's directives than a stated one.
+    pub stale_if_error: Option<Duration>,
+    pub null_ttl: Duration,
+    pub null_response: Option<NullResponse>,
+    /// The largest share of a lifetime that is cut off, in `0.0..1.0`.
+    pub jitter: f64,
+    pub refresh_ahead: bool,
+    pub replicas: Replicas,
+    pub credentials: Credentials,
+    pub key: KeyRules,
+    pub tags: Vec<Template>,
+    pub purge_on_write: WritePurge,
+    pub rate_limits: Vec<RateLimit>,
+    pub entry_size: usize,
+    /// The origin is never told the client's host, so it is no part of the key.
+    pub any_host: bool,
+    /// Set by [`Route::seal`].
+    pub fingerprint: u64,
+}
+
+impl Route {
+    /// Whether requests of this method read, as opposed to write.
+    pub fn reads(&self, method: &Method) -> bool {
+        matches!(*method, Method::GET | Method::HEAD) || (self.cache_post && method == Method::POST)
+    }
+
+    /// Fingerprints the rules that decide what is stored and for whom. The fingerprint is part of every key,
+    /// so mending a bad rule retires what it stored. `origin_host` is the Host that replaces the client's.
+    pub fn seal(mut self, origin_host: &str) -> Route {
+        let mut parts = Parts::default();
+        let mut section = |name: &str, values: &mut dyn Iterator<Item = &[u8]>| {
+            for value in values {
+                parts.push(name.as_bytes()).push(value);
+            }
+        };
+        let switches =
+            [self.ttl.is_zero(), self.null_ttl.is_zero(), self.overrides, self.credentials.session_cookies.is_some()]
+                .map(u8::from);
+        let mode: &str = self.credentials.mode.into();
+        section(
+            "rules",
+            &mut [&switches, mode.as_bytes(), self.key.version.as_bytes(), origin_host.as_bytes()].into_iter(),
+        );
+        section("credential", &mut self.credentials.headers.iter().map(AsRef::as_ref));
+        section("session", &mut self.credentials.session_cookies.iter().flatten().map(String::as_bytes));
+        section("header", &mut self.key.headers.iter().map(AsRef::as_ref));
+        let ignored: Vec<_> = self.key.ignore_query.iter().map(WildMatch::to_string).collect();
+        section("ignored", &mut ignored.iter().map(String::as_bytes));
+        section("tag", &mut self.tags.iter().flat_map(|tag| [tag.as_str().as_bytes(), self.path.as_bytes()]));
+        if let Some(null) = &self.null_response {
+            section(
+                "null",
+                &mut [null.status.as_str().as_bytes(), null.content_type.as_bytes(), &null.body].into_iter(),
+            );
+        }
+        self.fingerprint = parts.id().bits();
+        self
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct NullResponse {
+    pub status: StatusCode,
+    pub content_type: HeaderValue,
+    pub body: Bytes,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Replicas {
+    #[default]
+    Auto,
+    Fixed(u8),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct KeyRules {
+    pub ignore_query: Vec<WildMatch>,
+    pub headers: Vec<HeaderName>,
+    pub version: String,
+}
+
+impl KeyRules {
+    /// The target without its ignored query parameters, if it has any.
+    pub fn without_ignored(&self, target: &str) -> Option<String> {
+        if self.ignore_query.is_empty() {
+            return None;
+        }
+        let (path, query) = target.split_once('?')?;
+        let ignored = |pair: &&str| {
+            self.ignore_query.iter().any(|pattern| pattern.matches(pair.split('=').next().unwrap_or_default()))
+        };
+        query.split('&').find(ignored)?;
+        let kept: Vec<_> = query.split('&').filter(|pair| !ignored(pair)).collect();
+        Some(if kept.is_empty() { path.into() } else { format!("{path}?{}", kept.join("&")) })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum ParamKind {
+    Int,
+    Uuid,
+    Text,
+    /// Anchored at both ends.
+    Pattern(regex_lite::Regex),
+}
+
+impl ParamKind {
+    /// The one spelling of a valid value, so that `/products/007` is tagged as product 7.
+    pub fn canonical<'a>(&self, value: Cow<'a, str>) -> Option<Cow<'a, str>> {
+        match self {
+            ParamKind::Int => {
+                let number: i64 = value.parse().ok().filter(|_| !value.starts_with('+'))?;
+                Some(if value.starts_with(['0', '-']) { number.to_string().into() } else { value })
+            }
+            ParamKind::Uuid => uuid::Uuid::try_parse(&value).ok().map(|uuid| uuid.to_string().into()),
+            ParamKind::Text => Some(value),
+            ParamKind::Pattern(pattern) => pattern.is_match(&value).then_some(value),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct WritePurge {
+    pub tags: Vec<Template>,
+    pub soft: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct RateLimit {
+    pub by: RateLimitBy,
+    pub count: Counted,
+    pub windows: Vec<Window>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum RateLimitBy {
+    #[default]
+    Ip,
+    Header(HeaderName),
+    Cookie(String),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Counted {
+    /// Every request.
+    #[default]
+    Requests,
+    /// Requests whose method is not safe, apart from a POST that is cached as a read.
+    Writes,
+    /// Reads that go to the origin.
+    Misses,
+    /// Reads for which the origin finds nothing.
+    Nulls,
+}

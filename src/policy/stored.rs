@@ -1,0 +1,139 @@
+//! Stored format 1: an entry as it lies in Redis.
+//!
+//! ```text
+//! format (1 byte) | version (8 bytes) | postcard(Record) | CRC-32 of all before (4 bytes)
+//! ```
+//!
+//! Scripts read the version at its fixed place. Times are relative, so that nodes need not agree on a clock.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+
+use super::entry::{Facts, Lifetimes};
+use super::{About, Entry, Id, Position, Time};
+
+const FORMAT: u8 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Record<'a> {
+    id: Id,
+    stamp: Position,
+    facts: Facts,
+    /// From when its Age was zero until its key expires.
+    life_ms: u64,
+    /// From the end of its freshness until its key expires.
+    kept_ms: u64,
+    stale_ms: u64,
+    stale_if_error_ms: u64,
+    lead_ms: u64,
+    fields_at: u32,
+    #[serde(with = "serde_bytes")]
+    head: &'a [u8],
+    #[serde(with = "serde_bytes")]
+    body: &'a [u8],
+}
+
+/// What a listing shows of an entry. The tag index holds one for each, with times in Unix milliseconds.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Summary {
+    pub id: Id,
+    pub stamp: Position,
+    pub facts: Facts,
+    pub size: u64,
+    pub born: i64,
+    pub fresh_until: i64,
+    #[serde(with = "serde_bytes")]
+    about: Vec<u8>,
+}
+
+impl Summary {
+    /// `unix_ms` is the wall clock's reading at `now`.
+    pub fn of(entry: &Entry, stamp: Position, now: Time, unix_ms: i64) -> Summary {
+        let Lifetimes { born, fresh_until, .. } = entry.lifetimes();
+        Summary {
+            id: entry.id,
+            stamp,
+            facts: entry.facts,
+            size: entry.body.len() as u64,
+            born: unix_ms.saturating_add(born.0.saturating_sub(now.0)),
+            fresh_until: unix_ms.saturating_add(fresh_until.0.saturating_sub(now.0)),
+            about: entry.encoded_about().into(),
+        }
+    }
+
+    pub fn about(&self) -> About<'_> {
+        About::decode(&self.about).unwrap_or_default()
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        seal(self.facts.version, self, self.about.len())
+    }
+
+    pub fn decode(value: &[u8]) -> Option<Summary> {
+        postcard::from_bytes(unseal(value)?).ok()
+    }
+}
+
+pub(super) fn append(buffer: Vec<u8>, value: &impl Serialize) -> Vec<u8> {
+    postcard::to_extend(value, buffer).expect("plain data of known length always serializes")
+}
+
+fn seal(version: u64, value: &impl Serialize, size: usize) -> Vec<u8> {
+    let mut sealed = Vec::with_capacity(size + 160);
+    sealed.push(FORMAT);
+    sealed.extend(version.to_be_bytes());
+    sealed = append(sealed, value);
+    sealed.extend(crc32fast::hash(&sealed).to_be_bytes());
+    sealed
+}
+
+fn unseal(value: &[u8]) -> Option<&[u8]> {
+    let (sealed, checksum) = value.split_last_chunk()?;
+    let ([format, ..], content) = sealed.split_first_chunk::<9>()?;
+    (*format == FORMAT && crc32fast::hash(sealed) == u32::from_be_bytes(*checksum)).then_some(content)
+}
+
+/// `stamp` is how far the purge log had been applied before the fetch began.
+pub fn encode(entry: &Entry, stamp: Position) -> Vec<u8> {
+    let lifetimes = entry.lifetimes();
+    let ms = |span: Duration| span.as_millis() as u64;
+    let record = Record {
+        id: entry.id,
+        stamp,
+        facts: entry.facts,
+        life_ms: ms(lifetimes.expires.since(lifetimes.born)),
+        kept_ms: ms(lifetimes.expires.since(lifetimes.fresh_until)),
+        stale_ms: ms(lifetimes.stale),
+        stale_if_error_ms: ms(lifetimes.stale_if_error),
+        lead_ms: ms(lifetimes.lead),
+        fields_at: entry.fields_at,
+        head: &entry.head,
+        body: &entry.body,
+    };
+    seal(entry.facts.version, &record, entry.size())
+}
+
+/// Reads the value of a key that expires at `expires`. Anything unknown, damaged or stored under another id is `None`.
+pub fn decode(value: &[u8], id: Id, expires: Time) -> Option<(Entry, Position)> {
+    let record: Record = postcard::from_bytes(unseal(value)?).ok()?;
+    About::decode(record.head.get(..record.fields_at as usize)?)?;
+    let status = StatusCode::from_u16(record.facts.status).ok()?;
+    if record.id != id || status.is_informational() {
+        return None;
+    }
+    let ms = Duration::from_millis;
+    let lifetimes = Lifetimes {
+        born: expires - ms(record.life_ms),
+        fresh_until: expires - ms(record.kept_ms),
+        expires,
+        stale: ms(record.stale_ms.min(record.kept_ms)),
+        stale_if_error: ms(record.stale_if_error_ms.min(record.kept_ms)),
+        lead: ms(record.lead_ms),
+    };
+    // Copies, because the value is a slice of a connection's read buffer.
+    let head = (Bytes::copy_from_slice(record.head), record.fields_at);
+    Some((Entry::from_parts(id, record.facts, &lifetimes, head, Bytes::copy_from_slice(record.body)), record.stamp))
+}
