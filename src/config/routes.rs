@@ -1,0 +1,361 @@
+//! `defaults` and `routes`.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use http::StatusCode;
+use http::header::{HeaderName, HeaderValue};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::{self, MapAccess, SeqAccess, Visitor, value};
+use wildmatch::WildMatch;
+
+use super::error::{At, Invalid};
+use super::file::Window;
+use super::values::{FromText, ShortOrLong, Text, variant};
+use crate::policy::tags::{self, Template};
+use crate::policy::{self, Counted, CredentialMode, Credentials, ParamKind, RateLimitBy, Replicas, Route, Router};
+
+/// A route, or the defaults that routes inherit.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a mapping of rules, such as {path: /a, ttl: 60s}")]
+pub struct Rules {
+    /// Its label in metrics and listings. Default: its path.
+    name: Option<Text<String>>,
+    /// Such as /products/{id} or /files/{*rest}.
+    path: Option<Text<String>>,
+    /// Only requests for this host match.
+    host: Option<Text<String>>,
+    /// What the path's parameters must look like. A mismatch is a 404 that costs no fetch and no entry.
+    params: BTreeMap<String, ShortOrLong<NamedKind, Pattern>>,
+    /// false sends every request to the origin. Default true.
+    cache: Option<Text<bool>>,
+    /// [GET, POST] caches POST as a read, keyed on its body. Default [GET].
+    cache_methods: Option<Vec<Text<CacheMethod>>>,
+    /// Freshness of a successful response when the origin states none. Default 0s.
+    ttl: Option<Text<Duration>>,
+    /// true: ttl replaces the origin's Cache-Control. Default false.
+    #[serde(rename = "override")]
+    overrides: Option<Text<bool>>,
+    /// Serve stale while refreshing, when the origin sends no stale-while-revalidate. Default 0s.
+    stale: Option<Text<Duration>>,
+    /// Serve stale while the origin fails, when it sends no stale-if-error. Default 10m.
+    stale_if_error: Option<Text<Duration>>,
+    /// Freshness of a 404, a 410 or an empty SQL result that states none. Default 10s on a route, else 0s.
+    null_ttl: Option<Text<Duration>>,
+    /// What clients get in place of the origin's answer for a null entry.
+    null_response: Option<NullResponse>,
+    /// Lifetimes are shortened at random by up to this share. Default 10%.
+    jitter: Option<Text<f64>>,
+    /// Renew an entry in use shortly before it expires. Default true.
+    refresh_ahead: Option<Text<bool>>,
+    /// auto, or how many copies of each entry to keep on different Redis masters. Default auto.
+    replicas: Option<Text<Replicas>>,
+    /// What to do with requests that carry credentials: guard, strip, key or share. Default guard.
+    credentials: Option<Text<CredentialMode>>,
+    /// Only these cookies are credentials, and others are removed from cached reads.
+    session_cookies: Option<Vec<Text<String>>>,
+    key: Key,
+    /// Tags for purging, such as "product:{id}".
+    tags: Option<Vec<Text<Template>>>,
+    /// What a successful write to this route purges, beside its own URL.
+    purge_on_write: Option<PurgeOnWrite>,
+    /// Sliding windows per client, across the fleet: one limit or a list.
+    rate_limit: Option<RateLimits>,
+}
+
+/// What goes into the key, beside the host, path and query.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Key {
+    /// Query parameters, such as "utm_*", that are kept from the key and from the origin.
+    ignore_query: Option<Vec<Text<String>>>,
+    /// Request headers whose values get separate entries.
+    headers: Option<Vec<Text<HeaderName>>>,
+    /// Separates the entries and jobs of releases.
+    version: Option<Text<String>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct NullResponse {
+    /// Default 404.
+    status: Option<Text<StatusCode>>,
+    /// Default text/plain.
+    content_type: Option<Text<HeaderValue>>,
+    body: Option<Text<String>>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct PurgeOnWrite {
+    tags: Vec<Text<Template>>,
+    /// true only ends the freshness of what the write purges. Default false.
+    soft: Text<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct RateLimit {
+    /// ip, header:NAME or cookie:NAME. Default ip.
+    #[serde(default)]
+    by: Text<RateLimitBy>,
+    #[serde(default)]
+    count: Counted,
+    windows: Vec<Window>,
+}
+
+#[derive(JsonSchema)]
+#[serde(untagged)]
+enum RateLimits {
+    One(RateLimit),
+    Many(Vec<RateLimit>),
+}
+
+impl<'de> Deserialize<'de> for RateLimits {
+    fn deserialize<D: de::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct OneOrMany;
+        impl<'de> Visitor<'de> for OneOrMany {
+            type Value = RateLimits;
+            fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+                f.write_str("a mapping with windows, or a list of them")
+            }
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<RateLimits, A::Error> {
+                Deserialize::deserialize(value::MapAccessDeserializer::new(map)).map(RateLimits::One)
+            }
+            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<RateLimits, A::Error> {
+                Deserialize::deserialize(value::SeqAccessDeserializer::new(list)).map(RateLimits::Many)
+            }
+        }
+        deserializer.deserialize_any(OneOrMany)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum CacheMethod {
+    Get,
+    Head,
+    Post,
+}
+
+impl FromText for CacheMethod {
+    fn from_text(text: &str) -> Result<Self, String> {
+        variant(&text.to_uppercase())
+    }
+}
+
+impl FromText for CredentialMode {
+    fn from_text(text: &str) -> Result<Self, String> {
+        variant(text)
+    }
+}
+
+#[derive(JsonSchema)]
+#[schemars(with = "String")]
+struct NamedKind(ParamKind);
+
+impl FromText for NamedKind {
+    fn from_text(text: &str) -> Result<Self, String> {
+        match text {
+            "int" => Ok(NamedKind(ParamKind::Int)),
+            "uuid" => Ok(NamedKind(ParamKind::Uuid)),
+            "text" => Ok(NamedKind(ParamKind::Text)),
+            _ => Err(format!("expected int, uuid, text or {{pattern: REGEX}}, not `{text}`")),
+        }
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Pattern {
+    /// A regular expression that the whole value must match.
+    pattern: Text<regex_lite::Regex>,
+}
+
+impl FromText for regex_lite::Regex {
+    fn from_text(text: &str) -> Result<Self, String> {
+        Self::new(text)
+            .and_then(|_| Self::new(&format!("^(?:{text})$")))
+            .map_err(|error| format!("is not a regular expression: {error}"))
+    }
+}
+
+/// What routes take from the rest of the config.
+pub struct Shared<'a> {
+    pub credential_headers: Vec<HeaderName>,
+    pub entry_size: usize,
+    pub origin_host: Option<&'a str>,
+}
+
+pub fn validate(defaults: &Rules, listed: &[Rules], shared: &Shared) -> Result<(Vec<Route>, Router), Invalid> {
+    let at = At::key("defaults");
+    let own = [("name", &defaults.name), ("path", &defaults.path), ("host", &defaults.host)]
+        .map(|(key, value)| (key, value.is_some()));
+    for (key, given) in own.into_iter().chain([("params", !defaults.params.is_empty())]) {
+        at.then(key).require(!given, "belongs to a route")?;
+    }
+    let built_in = Route {
+        name: "default".into(),
+        cache: true,
+        jitter: 0.1,
+        refresh_ahead: true,
+        credentials: Credentials { headers: shared.credential_headers.clone(), ..Default::default() },
+        entry_size: shared.entry_size,
+        any_host: shared.origin_host.is_some(),
+        ..Default::default()
+    };
+    let unrouted = defaults.over(built_in, &at)?;
+    let inherited =
+        Route { null_ttl: defaults.null_ttl.as_ref().map_or(Duration::from_secs(10), |ttl| ttl.0), ..unrouted.clone() };
+
+    let mut names = HashSet::from([unrouted.name.clone()]);
+    let mut routes = vec![unrouted];
+    for (index, rules) in listed.iter().enumerate() {
+        let at = At::key("routes").index(index);
+        let route = rules.over(rules.identify(inherited.clone(), &at)?, &at)?;
+        let futile = route.overrides && route.ttl.is_zero() && rules.overrides.is_some();
+        at.then("override")
+            .require(!futile, "needs a ttl to put in place of the origin's; use cache: false to store nothing")?;
+        at.then("name")
+            .require(rules.name.is_none() || names.insert(route.name.clone()), format!("`{}` is taken", route.name))?;
+        routes.push(route);
+    }
+    let router = Router::new(&routes).map_err(|(index, error)| {
+        let at = At::key("routes").index(index - 1).then("path");
+        match error {
+            matchit::InsertError::Conflict { with } => at.invalid(format!("matches the same requests as {with}")),
+            other => at.invalid(other),
+        }
+    })?;
+    Ok((routes.into_iter().map(|route| route.seal(shared.origin_host.unwrap_or_default())).collect(), router))
+}
+
+fn path_parameters(path: &str) -> Vec<String> {
+    path.parse::<Template>().map(|path| path.parameters().map(String::from).collect()).unwrap_or_default()
+}
+
+fn values<T: Clone>(list: &[Text<T>]) -> Vec<T> {
+    list.iter().map(|value| value.0.clone()).collect()
+}
+
+fn set<T: Clone>(slot: &mut T, value: &Option<Text<T>>) {
+    if let Some(value) = value {
+        *slot = value.0.clone();
+    }
+}
+
+impl Rules {
+    /// Applies the keys that only a route has.
+    fn identify(&self, mut route: Route, at: &At) -> Result<Route, Invalid> {
+        route.path = self.path.as_ref().ok_or_else(|| at.then("path").invalid("is required"))?.0.clone();
+        at.then("path").require(route.path.starts_with('/'), "must start with /")?;
+        at.then("path")
+            .require(!route.path.contains(['?', '#']), "must have no query: a route matches the path alone")?;
+        let glob =
+            route.path.split('/').any(|segment| segment.starts_with(':') || segment.replace("{*", "").contains('*'));
+        at.then("path").require(!glob, "write a parameter as {id}, and the rest of a path as {*rest}")?;
+        route.host = self.host.as_ref().map(|host| host.0.clone());
+        let plain_host = |host: &String| !host.contains(['*', '@']) && host.parse::<http::uri::Authority>().is_ok();
+        at.then("host")
+            .require(route.host.as_ref().is_none_or(plain_host), "expected one host name, such as shop.example")?;
+        route.name = format!("{}{}", route.host.as_deref().unwrap_or_default(), route.path);
+        set(&mut route.name, &self.name);
+        at.then("name").require(!route.name.is_empty(), "is empty")?;
+        for (name, kind) in &self.params {
+            at.then("params")
+                .then(name)
+                .require(path_parameters(&route.path).contains(name), format!("the path has no {{{name}}}"))?;
+            let kind = match kind {
+                ShortOrLong::Short(named) => named.0.0.clone(),
+                ShortOrLong::Long(Pattern { pattern }) => ParamKind::Pattern(pattern.0.clone()),
+            };
+            route.params.push((name.clone(), kind));
+        }
+        Ok(route)
+    }
+
+    /// Lays the rules that are given over those that `route` has.
+    fn over(&self, mut route: Route, at: &At) -> Result<Route, Invalid> {
+        set(&mut route.cache, &self.cache);
+        set(&mut route.ttl, &self.ttl);
+        set(&mut route.overrides, &self.overrides);
+        set(&mut route.stale, &self.stale);
+        set(&mut route.null_ttl, &self.null_ttl);
+        set(&mut route.jitter, &self.jitter);
+        set(&mut route.refresh_ahead, &self.refresh_ahead);
+        set(&mut route.replicas, &self.replicas);
+        set(&mut route.credentials.mode, &self.credentials);
+        set(&mut route.key.version, &self.key.version);
+        if let Some(window) = &self.stale_if_error {
+            route.stale_if_error = Some(window.0);
+        }
+        if let Some(methods) = self.cache_methods.as_deref().map(values) {
+            at.then("cache_methods")
+                .require(methods.iter().any(|method| *method != CacheMethod::Head), "needs GET or POST")?;
+            route.cache_post = methods.contains(&CacheMethod::Post);
+        }
+        if let Some(cookies) = &self.session_cookies {
+            route.credentials.session_cookies = Some(values(cookies));
+        }
+        if let Some(patterns) = &self.key.ignore_query {
+            route.key.ignore_query = patterns.iter().map(|pattern| WildMatch::new(&pattern.0)).collect();
+        }
+        if let Some(headers) = &self.key.headers {
+            route.key.headers = values(headers);
+        }
+        if let Some(null) = &self.null_response {
+            route.null_response = Some(policy::NullResponse {
+                status: null.status.as_ref().map_or(StatusCode::NOT_FOUND, |status| status.0),
+                content_type: null
+                    .content_type
+                    .as_ref()
+                    .map_or(HeaderValue::from_static("text/plain"), |kind| kind.0.clone()),
+                body: null.body.as_ref().map(|body| body.0.clone().into()).unwrap_or_default(),
+            });
+        }
+        if let Some(tags) = &self.tags {
+            route.tags = templates(tags, &route.path, &at.then("tags"))?;
+        }
+        if let Some(purge) = &self.purge_on_write {
+            let tags = templates(&purge.tags, &route.path, &at.then("purge_on_write").then("tags"))?;
+            route.purge_on_write = policy::WritePurge { tags, soft: purge.soft.0 };
+        }
+        let at = at.then("rate_limit");
+        match &self.rate_limit {
+            Some(RateLimits::One(limit)) => route.rate_limits = vec![limit.validate(&at)?],
+            Some(RateLimits::Many(limits)) => {
+                route.rate_limits = limits
+                    .iter()
+                    .enumerate()
+                    .map(|(index, limit)| limit.validate(&at.index(index)))
+                    .collect::<Result<_, _>>()?;
+            }
+            None => {}
+        }
+        Ok(route)
+    }
+}
+
+fn templates(given: &[Text<Template>], path: &str, at: &At) -> Result<Vec<Template>, Invalid> {
+    at.clone().require(given.len() <= tags::MOST, format!("has at most {} tags", tags::MOST))?;
+    let known = path_parameters(path);
+    for (index, template) in given.iter().enumerate() {
+        if let Some(name) = template.0.parameters().find(|name| !known.iter().any(|known| known == name)) {
+            return Err(at
+                .index(index)
+                .invalid(format!("the route has no parameter {{{name}}}; write {{{{ and }}}} for plain braces")));
+        }
+    }
+    Ok(values(given))
+}
+
+impl RateLimit {
+    fn validate(&self, at: &At) -> Result<policy::RateLimit, Invalid> {
+        let at = at.then("windows");
+        at.clone()
+            .require((1..=8).contains(&self.windows.len()), "needs 1 to 8 windows, such as [{max: 20, per: 1m}]")?;
+        let windows = self.windows.iter().enumerate().map(|(index, window)| window.validate(&at.index(index)));
+        Ok(policy::RateLimit { by: self.by.0.clone(), count: self.count, windows: windows.collect::<Result<_, _>>()? })
+    }
+}
