@@ -1,0 +1,239 @@
+//! This node's tier of the cache, and what it knows of purges.
+
+mod marks;
+mod purges;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64};
+use std::time::Duration;
+
+use bytes::Bytes;
+use crossbeam_queue::ArrayQueue;
+use moka::notification::RemovalCause;
+use moka::ops::compute::Op;
+use moka::policy::EvictionPolicy;
+
+use crate::metrics::METRICS;
+use crate::policy::{Entry, Id, Listing, Read, Refusal, Time, Vary, coding};
+
+pub use purges::{Pending, Purges, Stamp};
+
+/// What an entry costs beyond its head and body: its own fields, moka's records and the allocator's rounding.
+const OVERHEAD: usize = 480;
+/// Null entries may take this part of the budget, and never any other entry's place.
+const NULL_SHARE: u64 = 10;
+const MOST_UNSHARED: u64 = 10_000;
+const UNSHARED_FOR: Duration = Duration::from_secs(30);
+const MOST_UNREPORTED: usize = 8192;
+
+type Cache<K, V> = moka::sync::Cache<K, V, foldhash::fast::RandomState>;
+
+#[derive(Clone)]
+enum Slot {
+    Entry(Arc<Entry>),
+    /// The key's responses vary on these fields.
+    Varies(Arc<Vary>),
+    /// An entry in its other coding, or `None` where there can be none.
+    Recoded(Option<Arc<Entry>>),
+}
+
+/// What memory holds for a request.
+#[derive(Default)]
+pub struct Found {
+    pub id: Id,
+    pub vary: Option<Arc<Vary>>,
+    /// Not purged, but of any age.
+    pub entry: Option<Arc<Entry>>,
+}
+
+pub struct Memory {
+    entries: Cache<Id, Slot>,
+    nulls: Cache<Id, Slot>,
+    /// Keys whose last answer could not be shared, apart for guarded requests.
+    unshared: Cache<(Id, bool), (Refusal, Time)>,
+    unreported: ArrayQueue<(Bytes, std::sync::Weak<Entry>)>,
+    has_nulls: AtomicBool,
+    unlisted_seen: AtomicI64,
+    swept: AtomicI64,
+    pub purges: Purges,
+}
+
+fn cache(bytes: u64, policy: EvictionPolicy) -> Cache<Id, Slot> {
+    let weight = |_: &Id, slot: &Slot| {
+        let size = match slot {
+            Slot::Entry(entry) | Slot::Recoded(Some(entry)) => entry.size(),
+            Slot::Varies(vary) => vary.as_str().len() * 4,
+            Slot::Recoded(None) => 0,
+        };
+        u32::try_from(size + OVERHEAD).unwrap_or(u32::MAX)
+    };
+    let count = |_, _, cause| METRICS.memory_evictions.inc_by((cause == RemovalCause::Size).into());
+    moka::sync::Cache::builder()
+        .max_capacity(bytes)
+        .eviction_policy(policy)
+        .weigher(weight)
+        .eviction_listener(count)
+        .build_with_hasher(Default::default())
+}
+
+impl Memory {
+    pub fn new(max_size: u64) -> Memory {
+        METRICS.memory_max_bytes.set(max_size as i64);
+        let for_nulls = max_size / NULL_SHARE;
+        Memory {
+            entries: cache(max_size - for_nulls, EvictionPolicy::tiny_lfu()),
+            nulls: cache(for_nulls, EvictionPolicy::lru()),
+            unshared: moka::sync::Cache::builder()
+                .max_capacity(MOST_UNSHARED)
+                .eviction_policy(EvictionPolicy::lru())
+                .build_with_hasher(Default::default()),
+            unreported: ArrayQueue::new(MOST_UNREPORTED),
+            has_nulls: false.into(),
+            unlisted_seen: i64::MIN.into(),
+            swept: 0.into(),
+            purges: Purges::default(),
+        }
+    }
+
+    fn get(&self, id: Id) -> Option<Slot> {
+        self.entries.get(&id).or_else(|| self.has_nulls.load(Relaxed).then(|| self.nulls.get(&id))?)
+    }
+
+    /// `told` is what the caller has learnt about Vary for itself, since memory may keep nothing.
+    pub fn find(&self, read: &Read, told: Option<&Arc<Vary>>, now: Time) -> Found {
+        let mut found = Found { id: read.key, ..Default::default() };
+        let mut slot = told.map(|vary| Slot::Varies(vary.clone())).or_else(|| self.get(read.key));
+        if let Some(Slot::Varies(vary)) = slot {
+            found.id = vary.id(read);
+            found.vary = Some(vary);
+            slot = self.get(found.id);
+        }
+        if let Some(Slot::Entry(entry)) = slot {
+            found.entry = self.purges.survives(&entry, now).then_some(entry);
+        }
+        found
+    }
+
+    /// Stores the answer to a request whose key, before Vary, is `key`.
+    pub fn store(&self, key: Id, entry: &Arc<Entry>, now: Time) {
+        let (own, other) = if entry.facts.null { (&self.nulls, &self.entries) } else { (&self.entries, &self.nulls) };
+        if entry.facts.null {
+            self.has_nulls.store(true, Relaxed);
+        }
+        own.insert(entry.id, Slot::Entry(entry.clone()));
+        forget(other, entry.id);
+        if entry.id != key {
+            let names = entry.about().vary;
+            if !matches!(self.get(key), Some(Slot::Varies(known)) if known.as_str() == names) {
+                own.insert(key, Slot::Varies(Vary::parse(names).into()));
+                forget(other, key);
+            }
+        }
+        self.note_listing(entry, now);
+    }
+
+    /// Drops this very entry, and not a later one under its id.
+    pub fn retire(&self, entry: &Entry) {
+        let cache = if entry.facts.null { &self.nulls } else { &self.entries };
+        cache.entry(entry.id).and_compute_with(|slot| match slot.as_ref().map(moka::Entry::value) {
+            Some(Slot::Entry(held)) if held.facts.version == entry.facts.version => Op::Remove,
+            _ => Op::Nop,
+        });
+    }
+
+    fn recoded_id(entry: &Entry) -> Id {
+        Id::of(&[entry.id.as_bytes(), &entry.facts.version.to_le_bytes()])
+    }
+
+    /// The entry in its other coding: `None` until [`Memory::recode`] has run, then what that gave.
+    pub fn recoded(&self, entry: &Entry) -> Option<Option<Arc<Entry>>> {
+        match self.entries.get(&Memory::recoded_id(entry))? {
+            Slot::Recoded(recoded) => Some(recoded),
+            _ => None,
+        }
+    }
+
+    /// Blocks while it works, or while another thread does the same work.
+    pub fn recode(&self, entry: &Entry, limit: usize) -> Option<Arc<Entry>> {
+        match self
+            .entries
+            .get_with(Memory::recoded_id(entry), || Slot::Recoded(coding::recode(entry, limit).map(Arc::new)))
+        {
+            Slot::Recoded(recoded) => recoded,
+            _ => None,
+        }
+    }
+
+    /// Why this key's last answer could not be shared, if that was lately.
+    pub fn unshared(&self, id: Id, guarded: bool, now: Time) -> Option<Refusal> {
+        self.unshared.get(&(id, guarded)).filter(|(_, since)| now < *since + UNSHARED_FOR).map(|(refusal, _)| refusal)
+    }
+
+    pub fn set_unshared(&self, id: Id, guarded: bool, refusal: Option<Refusal>, now: Time) {
+        let known = self.unshared.get(&(id, guarded));
+        match refusal {
+            Some(refusal) if known.is_none_or(|(was, since)| was != refusal || since + UNSHARED_FOR / 4 < now) => {
+                self.unshared.insert((id, guarded), (refusal, now));
+            }
+            None if known.is_some() => self.unshared.invalidate(&(id, guarded)),
+            _ => {}
+        }
+    }
+
+    pub fn count_hit(&self, entry: &Arc<Entry>) {
+        // The queue is told of an entry's first hit since the last report. If it is full, the hit goes uncounted.
+        if entry.count_hit() == 0 && self.unreported.push((entry.encoded_about(), Arc::downgrade(entry))).is_err() {
+            entry.take_hits();
+        }
+    }
+
+    /// The hits since the last call, each count with the encoded [`crate::policy::About`] of its entry.
+    pub fn take_hits(&self) -> impl Iterator<Item = (Bytes, u32)> {
+        let unreported = std::iter::from_fn(|| self.unreported.pop()).take(self.unreported.len());
+        unreported.map(|(about, entry)| (about, entry.upgrade().map_or(1, |entry| entry.take_hits())))
+    }
+
+    pub fn note_listing(&self, entry: &Entry, now: Time) {
+        if entry.listing() != Listing::Listed {
+            self.unlisted_seen.fetch_max(now.0, Relaxed);
+        }
+    }
+
+    /// Whether this node may hold an entry that Redis has no trace of.
+    pub fn has_unlisted(&self) -> bool {
+        self.unlisted_seen.load(Relaxed) >= self.swept.load(Relaxed)
+    }
+
+    /// Drops what has expired or is purged, and shows `visit` the rest. Takes time in proportion to the entries.
+    pub fn sweep(&self, now: Time, mut visit: impl FnMut(&Entry)) {
+        for (id, slot) in self.entries.iter().chain(self.nulls.iter()) {
+            match slot {
+                Slot::Entry(entry) if now < entry.expires() && self.purges.survives(&entry, now) => {
+                    visit(&entry);
+                    self.note_listing(&entry, now);
+                }
+                Slot::Entry(entry) => self.retire(&entry),
+                Slot::Recoded(Some(copy)) if now >= copy.expires() || !self.entries.contains_key(&copy.id) => {
+                    self.entries.invalidate(&*id)
+                }
+                _ => {}
+            }
+        }
+        self.swept.fetch_max(now.0, Relaxed);
+    }
+
+    /// The bytes and the number of entries in use.
+    pub fn usage(&self) -> (u64, u64) {
+        let caches = [&self.entries, &self.nulls];
+        caches.iter().for_each(|cache| cache.run_pending_tasks());
+        (caches.iter().map(|cache| cache.weighted_size()).sum(), caches.iter().map(|cache| cache.entry_count()).sum())
+    }
+}
+
+/// Looks first, because an invalidation does more work than a look even when nothing is there.
+fn forget(cache: &Cache<Id, Slot>, id: Id) {
+    if cache.contains_key(&id) {
+        cache.invalidate(&id);
+    }
+}

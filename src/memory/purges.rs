@@ -1,0 +1,167 @@
+//! Orders purges against fetches. Every purge that this node applies gets the next number, and a fetch
+//! is stamped with the latest number before it starts: an entry is valid unless a later purge matches it.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::Notify;
+
+use super::marks::Marks;
+use crate::policy::{About, Entry, Position, Purge, Time, Verdict};
+
+/// As many as the log in Redis keeps.
+const LOGGED_KEPT: usize = 100_000;
+const LOCAL_KEPT: usize = 25_000;
+
+/// What was known of purges before a fetch or a read of Redis began.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stamp {
+    pub number: u64,
+    pub position: Position,
+    /// Local purges up to here are either in the log or have no entry in Redis to match.
+    settled: u64,
+}
+
+pub struct Purges {
+    latest: AtomicU64,
+    table: RwLock<Table>,
+    pending: Arc<Mutex<BTreeSet<u64>>>,
+    /// Told when entries must be checked soon, before the table forgets purges that they have not met.
+    pub sweep_due: Notify,
+}
+
+/// Writes purge far more URLs locally than they log, so the two kinds age out separately.
+struct Table {
+    logged: Marks,
+    local: Marks,
+    /// The number under which each record of the log was applied, in order.
+    applied: VecDeque<(Position, u64)>,
+}
+
+/// A purge that is applied here but not yet known to the fleet. While it lives, it also rejects entries in Redis.
+pub struct Pending {
+    number: u64,
+    pending: Arc<Mutex<BTreeSet<u64>>>,
+}
+
+impl Pending {
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        self.pending.lock().remove(&self.number);
+    }
+}
+
+impl Default for Purges {
+    fn default() -> Purges {
+        let table = Table { logged: Marks::new(LOGGED_KEPT), local: Marks::new(LOCAL_KEPT), applied: VecDeque::new() };
+        Purges { latest: 0.into(), table: table.into(), pending: Arc::default(), sweep_due: Notify::new() }
+    }
+}
+
+impl Table {
+    fn position(&self) -> Position {
+        self.applied.back().map(|(position, _)| *position).unwrap_or_default()
+    }
+}
+
+impl Purges {
+    pub fn latest(&self) -> u64 {
+        self.latest.load(Acquire)
+    }
+
+    /// How far the log has been applied.
+    pub fn position(&self) -> Position {
+        self.table.read().position()
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        let table = self.table.read();
+        let number = self.latest();
+        Stamp {
+            number,
+            position: table.position(),
+            settled: self.pending.lock().first().map_or(number, |oldest| oldest - 1),
+        }
+    }
+
+    fn add<'a>(&self, marks: &mut Marks, purges: impl IntoIterator<Item = &'a Purge>) -> u64 {
+        let number = self.latest() + 1;
+        for purge in purges {
+            if marks.add(purge, number) {
+                self.sweep_due.notify_one();
+            }
+        }
+        self.latest.store(number, Release);
+        number
+    }
+
+    pub fn apply_local(&self, purges: &[Purge]) -> Pending {
+        let mut table = self.table.write();
+        let number = self.add(&mut table.local, purges);
+        self.pending.lock().insert(number);
+        Pending { number, pending: self.pending.clone() }
+    }
+
+    /// Applies the next record of the log. Records that are not purges only move the position.
+    pub fn apply_logged(&self, position: Position, purge: Option<&Purge>) {
+        let mut table = self.table.write();
+        let number = if purge.is_some() { self.add(&mut table.logged, purge) } else { self.latest() };
+        if table.applied.len() == LOGGED_KEPT {
+            table.applied.pop_front();
+        }
+        table.applied.push_back((position, number));
+    }
+
+    /// What the purges after number `since` mean for an entry.
+    pub fn verdict(&self, about: &About, since: u64) -> Verdict {
+        if since == self.latest() {
+            return Verdict::Valid;
+        }
+        let table = self.table.read();
+        table.logged.verdict(about, since).max(table.local.verdict(about, since))
+    }
+
+    /// Brings an entry up to date with the purges, and says whether it may still be used.
+    #[inline]
+    pub fn survives(&self, entry: &Entry, now: Time) -> bool {
+        let (latest, checked) = (self.latest(), entry.checked());
+        checked == latest || settle(entry, self.verdict(&entry.about(), checked), latest, now)
+    }
+
+    /// The verdict on something in Redis that is stamped `position`, and was read after `read` was taken.
+    pub fn verdict_in_redis(&self, about: &About, position: Position, read: Stamp) -> Verdict {
+        let table = self.table.read();
+        let head = table.position();
+        let since = match table.applied.binary_search_by_key(&position, |(position, _)| *position) {
+            Ok(index) => table.applied[index].1,
+            // Its node is ahead of this one, and has applied all that this one has.
+            Err(_) if position.epoch == head.epoch && position > head => table.logged.latest(),
+            Err(_) => return Verdict::Purged,
+        };
+        table.logged.verdict(about, since).max(table.local.verdict(about, read.settled))
+    }
+
+    /// [`Purges::survives`] for an entry that has just come from Redis.
+    pub fn survives_in_redis(&self, entry: &Entry, position: Position, read: Stamp, now: Time) -> bool {
+        let latest = self.latest();
+        settle(entry, self.verdict_in_redis(&entry.about(), position, read), latest, now)
+    }
+}
+
+fn settle(entry: &Entry, verdict: Verdict, latest: u64, now: Time) -> bool {
+    match verdict {
+        Verdict::Purged => return false,
+        Verdict::Softened => entry.soften(now),
+        Verdict::Valid => {}
+    }
+    entry.set_checked(latest);
+    true
+}
