@@ -1,0 +1,262 @@
+//! Entries and their leases.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::StatusCode;
+use tokio::sync::futures::Notified;
+
+use super::call::{Call, Pace, Reply, Script, script};
+use super::keys::Place;
+use super::{Fleet, Result, Unavailable};
+use crate::clock;
+use crate::policy::stored::{self, Summary};
+use crate::policy::{Entry, Id, Position, Refusal, Selector, Time, Vary};
+
+static LOOKUP: Script = script!("lookup");
+static RENEW: Script = script!(when_full "renew");
+static COMMIT: Script = script!("commit");
+static RELEASE: Script = script!(when_full "release");
+static RECLAIM: Script = script!("reclaim");
+
+const MOST_VARIANTS: usize = 128;
+/// Larger values travel on the bulk connection.
+const LARGEST_INLINE: usize = 128 * 1024;
+
+/// The right to fetch one entry for the whole fleet, or the wish for it.
+#[derive(Clone, Debug)]
+pub struct Lease {
+    place: Place,
+    key: Id,
+    id: Id,
+    token: String,
+}
+
+impl Lease {
+    pub const LASTS: Duration = Duration::from_secs(2);
+    pub const RENEWED_EVERY: Duration = Duration::from_millis(500);
+}
+
+/// What the caller knows, and wants.
+#[derive(Default)]
+pub struct Lookup {
+    /// The Vary names from which the id was made.
+    pub vary: String,
+    /// A version that the caller has, or has found useless.
+    pub known: Bytes,
+    /// The stamp for the lease. `None` only looks.
+    pub stamp: Option<Position>,
+    /// The token of the lease that the caller has been waiting for.
+    pub awaited: String,
+    /// The token of a lease that the caller has proved purged.
+    pub beaten: String,
+    /// The caller has a copy to serve, so it leaves a key alone whose fetch has just failed.
+    pub heeds_backoff: bool,
+}
+
+impl Lookup {
+    pub fn knows(&mut self, entry: &Entry) {
+        self.known = Bytes::copy_from_slice(&entry.facts.version.to_be_bytes());
+    }
+}
+
+pub struct Stored {
+    pub version: Bytes,
+    /// `None` for a value that is damaged, misdelivered or of an unknown format.
+    pub entry: Option<(Box<Entry>, Position)>,
+}
+
+pub enum Found {
+    Entry(Stored),
+    Varies(Vary),
+    Absent,
+    Leased,
+    Held { token: String, stamp: Position },
+    Ended(Ending),
+}
+
+/// How a lease ended without an entry.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    /// Another node should try.
+    HandedBack,
+    Unshared(Refusal),
+    Failed {
+        status: StatusCode,
+        retry_after: Option<Duration>,
+        backoff: Duration,
+    },
+}
+
+impl Ending {
+    fn encode(self) -> String {
+        match self {
+            Ending::HandedBack => String::new(),
+            Ending::Unshared(refusal) => format!("unshared {}", <&str>::from(refusal)),
+            Ending::Failed { status, retry_after, .. } => {
+                format!(
+                    "failed {} {}",
+                    status.as_u16(),
+                    retry_after.map(|after| after.as_secs().to_string()).unwrap_or_default()
+                )
+            }
+        }
+    }
+
+    fn decode(text: &str, backoff: Duration) -> Option<Ending> {
+        match text.split(' ').collect::<Vec<_>>()[..] {
+            ["unshared", refusal] => refusal.parse().ok().map(Ending::Unshared),
+            ["failed", status, after] => Some(Ending::Failed {
+                status: status.parse().ok().filter(|status| crate::policy::is_failure(*status))?,
+                retry_after: after.parse().ok().map(Duration::from_secs),
+                backoff,
+            }),
+            _ => None,
+        }
+    }
+}
+
+impl Fleet {
+    fn place(&self, target: &str) -> Place {
+        self.keys.place(Selector::place(&Selector::plain_target(target)))
+    }
+
+    /// `key` is the id before Vary.
+    pub fn lease(&self, target: &str, key: Id, id: Id) -> Lease {
+        Lease { place: self.place(target), key, id, token: super::token() }
+    }
+
+    /// Completes when another node's lease on this id may have ended since this call.
+    pub fn ending(&self, lease: &Lease) -> Notified<'_> {
+        self.link.ending(lease.id)
+    }
+
+    pub async fn look_up(&self, lease: &Lease, lookup: &Lookup) -> Result<Found> {
+        let Lease { place, key, id, token } = lease;
+        let keys = [
+            place.of(*id, "stale"),
+            place.of(*id, "fresh"),
+            place.of(*id, "lease"),
+            place.of(*key, "vary"),
+            place.ids(),
+        ];
+        let call = Call::script(&LOOKUP, keys)
+            .text(id)
+            .text(&lookup.vary)
+            .bytes(lookup.known.clone())
+            .text(LARGEST_INLINE)
+            .text(lookup.stamp.map_or("", |_| token))
+            .text(lookup.stamp.unwrap_or_default())
+            .ms(Lease::LASTS)
+            .text(&lookup.awaited)
+            .text(&lookup.beaten)
+            .flag(lookup.heeds_backoff)
+            .pace(if lookup.awaited.is_empty() { Pace::Urgent } else { Pace::Patient });
+        // Counting lifetimes from before the call errs towards less life.
+        let asked = clock::now();
+        let reply = self.link.send(call).await?.list()?;
+        let [echo, kind, rest @ ..] = &reply[..] else {
+            return Err(Unavailable);
+        };
+        Ok(match (kind.text()?, rest) {
+            _ if echo.parse::<Id>()? != *id => return Err(Unavailable),
+            ("entry", found) => Found::Entry(self.read_entry(&place.of(*id, "stale"), *id, found, asked).await?),
+            ("varies", [names]) => Found::Varies(Vary::parse(names.text()?)),
+            ("absent", []) => Found::Absent,
+            ("leased", []) => Found::Leased,
+            ("held", [token, stamp]) => Found::Held { token: token.parse()?, stamp: stamp.parse().unwrap_or_default() },
+            ("ended", [outcome, left]) => {
+                Found::Ended(Ending::decode(outcome.text()?, left.span()?).ok_or(Unavailable)?)
+            }
+            _ => return Err(Unavailable),
+        })
+    }
+
+    async fn read_entry(&self, key: &str, id: Id, found: &[Reply], asked: Time) -> Result<Stored> {
+        let [version, fresh, kept, size, value] = found else {
+            return Err(Unavailable);
+        };
+        let (version, size) = (Bytes::copy_from_slice(version.bytes()?), size.int()? as usize);
+        let large = if size > LARGEST_INLINE {
+            Some(self.link.send(Call::command("GET", key).text(key).pace(Pace::Bulk(size))).await?)
+        } else {
+            None
+        };
+        let value = large.as_ref().unwrap_or(value).bytes().map_or(&[][..], |value| value);
+        let entry = stored::decode(value, id, asked + kept.span()?)
+            .filter(|(entry, _)| entry.facts.version.to_be_bytes() == *version);
+        if let Some((entry, _)) = &entry {
+            entry.shorten(asked + fresh.span()?);
+        }
+        Ok(Stored { version, entry: entry.map(|(entry, stamp)| (Box::new(entry), stamp)) })
+    }
+
+    pub async fn renew(&self, lease: &Lease) -> Result<bool> {
+        let call = Call::script(&RENEW, [lease.place.of(lease.id, "lease"), lease.place.ids()]);
+        Ok(self.link.send(call.text(lease.id).text(&lease.token).ms(Lease::LASTS)).await?.int()? == 1)
+    }
+
+    /// Stores the entry and ends the lease. False if the lease had been lost.
+    pub async fn commit(&self, lease: &Lease, entry: &Entry, stamp: Position) -> Result<bool> {
+        let Lease { place, key, id, token } = lease;
+        let now = clock::now();
+        let keys = [
+            place.of(*id, "lease"),
+            place.of(entry.id, "stale"),
+            place.of(entry.id, "fresh"),
+            place.of(*key, "vary"),
+            place.of(*key, "variants"),
+            place.ids(),
+        ];
+        let call = Call::script(&COMMIT, keys)
+            .text(id)
+            .text(token)
+            .text(self.keys.channel())
+            .text(entry.id)
+            .bytes(stored::encode(entry, stamp))
+            .ms(entry.fresh_until().since(now))
+            .ms(entry.expires().since(now).max(Duration::from_millis(1)))
+            .text(entry.about().vary)
+            .text(MOST_VARIANTS)
+            .text(&place.prefix)
+            .text(key)
+            .pace(if entry.size() > LARGEST_INLINE { Pace::Bulk(entry.size()) } else { Pace::Patient });
+        // Nothing depends on the index, so its failure is not this call's.
+        let (committed, _) = tokio::join!(self.link.send(call), self.index(entry, stamp));
+        Ok(committed?.int()? == 1)
+    }
+
+    /// Ends a lease that stored nothing. `retired` is the old copy, if that must go too.
+    pub async fn release(&self, lease: &Lease, ending: Ending, retired: Option<&Entry>) -> Result<()> {
+        let backoff = if let Ending::Failed { backoff, .. } = ending { backoff } else { Duration::ZERO };
+        let call = Call::script(&RELEASE, ["lease", "stale", "fresh"].map(|part| lease.place.of(lease.id, part)));
+        let call = call
+            .text(lease.id)
+            .text(&lease.token)
+            .text(self.keys.channel())
+            .text(ending.encode())
+            .ms(backoff)
+            .flag(retired.is_some());
+        self.link.send(call).await?;
+        match retired {
+            Some(entry) => self.unindex(entry.id, entry.facts.version, &entry.about()).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Whether any entry or lease lies under this target, as [`Selector::plain_target`] spells it.
+    pub async fn knows_of(&self, plain_target: &str) -> Result<bool> {
+        let ids = self.keys.place(Selector::place(plain_target)).ids();
+        Ok(self.link.send(Call::command("EXISTS", &ids).text(&ids).pace(Pace::Urgent)).await?.int()? != 0)
+    }
+
+    /// Frees the memory of an entry that is purged.
+    pub async fn reclaim(&self, summary: &Summary) -> Result<()> {
+        let (about, id, version) = (summary.about(), summary.id, summary.facts.version);
+        let place = self.place(about.target);
+        let call =
+            Call::script(&RECLAIM, [place.of(id, "stale"), place.of(id, "fresh"), place.of(id, "lease"), place.ids()]);
+        self.link.send(call.text(id).bytes(version.to_be_bytes().to_vec()).pace(Pace::Bulk(0))).await?;
+        self.unindex(id, version, &about).await
+    }
+}

@@ -1,0 +1,71 @@
+//! The purge log: one stream that every node follows.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::call::{Call, Pace, Reply, Script, script};
+use super::{Fleet, Result, Unavailable};
+use crate::policy::{Position, Purge, Selector};
+
+static APPEND: Script = script!(when_full "log", "append");
+
+const KEPT: usize = 100_000;
+const BATCH: usize = 1000;
+
+/// Its JSON is part of stored format 1.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    /// The first record of an epoch.
+    Epoch,
+    Purge(Purge),
+    /// Some node had applied an earlier epoch this far. A node that had not has missed a purge.
+    Reached(Position),
+}
+
+impl Fleet {
+    /// Returns the position of the last record. `applied` is how far this node has followed the log.
+    pub async fn append(&self, records: &[Record], applied: Position, urgent: bool) -> Result<Position> {
+        let mut logged: Option<Position> = None;
+        for batch in records.chunks(BATCH) {
+            let call = Call::script(&APPEND, [self.keys.fleet("log")]).text(logged.unwrap_or(applied)).text(KEPT);
+            let call = batch
+                .iter()
+                .try_fold(call, |call, record| serde_json::to_vec(record).map(|json| call.bytes(json)))
+                .map_err(|_| Unavailable)?;
+            let position: Position =
+                self.link.send(call.pace(if urgent { Pace::Urgent } else { Pace::Patient })).await?.parse()?;
+            // The earlier batches went with their epoch.
+            if logged.replace(position).is_some_and(|earlier| earlier.epoch != position.epoch) {
+                return Err(Unavailable);
+            }
+        }
+        logged.ok_or(Unavailable)
+    }
+
+    /// The next records after `position`, waiting this long for the first.
+    pub async fn read_log(&self, position: Position, wait: Duration) -> Result<Vec<(Position, Record)>> {
+        let log = self.keys.fleet("log");
+        let call = Call::command("XREAD", &log)
+            .text("COUNT")
+            .text(BATCH)
+            .text("BLOCK")
+            .ms(wait)
+            .text("STREAMS")
+            .text(&log)
+            .text(position);
+        let Some(stream) = self.link.send(call.pace(Pace::Blocking(wait))).await?.list()?.pop() else {
+            return Ok(Vec::new());
+        };
+        let [_, records] = stream.array()?;
+        records.list()?.into_iter().map(record).collect()
+    }
+}
+
+fn record(reply: Reply) -> Result<(Position, Record)> {
+    let [position, fields] = reply.array()?;
+    let record = fields.list()?.last().and_then(|json| serde_json::from_slice(json.bytes().ok()?).ok());
+    // What cannot be read may be a purge of anything.
+    Ok((position.parse()?, record.unwrap_or(Record::Purge(Purge { selector: Selector::Everything, soft: false }))))
+}

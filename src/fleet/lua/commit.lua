@@ -1,0 +1,40 @@
+-- Stores an entry and ends the lease, if the caller still holds it.
+local lease, stale, fresh, vary, variants, ids = unpack(KEYS)
+local leased_id, token, channel, id, value, fresh_ms, keep_ms, names, most_variants, prefix, key = unpack(ARGV)
+
+local holder, waited = unpack(redis.call('HMGET', lease, 'token', 'waited'))
+if holder ~= token then
+  return 0
+end
+
+-- The first write, so that a full server refuses the script before it has changed anything.
+redis.call('SET', stale, value, 'PX', keep_ms)
+if tonumber(fresh_ms) > 0 then
+  redis.call('SET', fresh, value:sub(2, 9), 'PX', fresh_ms)
+else
+  redis.call('DEL', fresh)
+end
+local time = now()
+keep(ids, id, keep_ms, time)
+
+local function drop(other)
+  redis.call('UNLINK', prefix .. other .. ':stale', prefix .. other .. ':fresh')
+end
+if names == '' then
+  redis.call('DEL', vary)
+else
+  drop(key)
+  redis.call('ZREM', variants, id)
+  if redis.call('ZCARD', variants) >= tonumber(most_variants) then
+    drop(redis.call('ZPOPMIN', variants)[1])
+  end
+  keep(variants, id, keep_ms, time)
+  redis.call('SET', vary, names, 'KEEPTTL')
+  extend(vary, keep_ms)
+end
+
+redis.call('DEL', lease)
+if waited then
+  redis.call('PUBLISH', channel, leased_id)
+end
+return 1

@@ -1,0 +1,1 @@
+return enqueue(2, ARGV[1], 0)

@@ -1,0 +1,36 @@
+//! The fleet's hit counts, in one sorted set for each minute.
+
+use std::time::Duration;
+
+use super::call::{Call, Pace, Script, script};
+use super::{Fleet, Result};
+
+static HITS: Script = script!("hits");
+
+pub const RANKED_PER_MINUTE: usize = 2000;
+const KEPT: Duration = Duration::from_secs(62 * 60);
+
+impl Fleet {
+    /// Adds to the counts of the current minute, and returns that minute's number on Redis's clock.
+    pub async fn add_hits(&self, hits: &[(String, u64)]) -> Result<i64> {
+        let call = Call::script(&HITS, [self.keys.ranking("")]).text(RANKED_PER_MINUTE).ms(KEPT);
+        self.link
+            .send(hits.iter().fold(call, |call, (name, count)| call.text(count).text(name)).pace(Pace::Bulk(0)))
+            .await?
+            .int()
+    }
+
+    /// Shows `visit` the counts of the current minute and of so many before it.
+    pub async fn hits(&self, minutes: i64, mut visit: impl FnMut(&str, u64)) -> Result<()> {
+        let current = self.add_hits(&[]).await?;
+        for minute in current.saturating_sub(minutes)..=current {
+            let key = self.keys.ranking(&minute.to_string());
+            let call =
+                Call::command("ZRANGE", &key).text(&key).text(0).text(-1).text("WITHSCORES").pace(Pace::Bulk(1 << 20));
+            for [name, count] in self.link.send(call).await?.list()?.as_chunks().0 {
+                visit(name.text()?, count.parse::<f64>()? as u64);
+            }
+        }
+        Ok(())
+    }
+}
