@@ -1,0 +1,124 @@
+//! A fill's first step: find the entry in Redis, or get the lease, or wait for the node that has it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout};
+
+use super::task::Fill;
+use super::{Cache, Cause, Failure, Outcome, Source};
+use crate::clock;
+use crate::fleet::{Ending, Fleet, Found, Lease, Lookup, Stored};
+use crate::memory::Stamp;
+use crate::policy::{Entry, Read, Vary, Verdict};
+
+/// For when the message that a lease has ended is lost, or its node has died.
+const POLL: Duration = Duration::from_millis(200);
+/// Entries that turn out useless and leases that turn out purged, before a fill stops asking.
+const MOST_SETBACKS: u32 = 8;
+
+impl Fill {
+    /// `Ok` means that this node fetches: with the lease, or without if Redis fails. `Err` ends the fill.
+    pub async fn coordinate(&mut self, fleet: &Fleet) -> Result<Option<Lease>, Outcome> {
+        let (read, lane) = (self.order.read.clone(), self.order.lane.clone());
+        let lease = fleet.lease(read.request.target(), read.key, self.order.id);
+        let gives_up = self.started + lane.limits.settings.queue_wait + lane.timeout() * 2 + Lease::LASTS;
+        let mut lookup = Lookup {
+            vary: self.order.vary.as_deref().map(Vary::as_str).unwrap_or_default().into(),
+            ..Default::default()
+        };
+        if let Some(previous) = self.flight.previous() {
+            lookup.knows(&previous);
+        }
+        let mut setbacks = 0;
+        while setbacks < MOST_SETBACKS && Instant::now() < gives_up && fleet.is_up() {
+            let ended = fleet.ending(&lease);
+            lookup.stamp = Some(self.stamp.position);
+            lookup.heeds_backoff = self.flight.previous().is_some_and(|entry| entry.serves_on_error(clock::now()));
+            match fleet.look_up(&lease, &lookup).await {
+                Ok(Found::Leased) => return Ok(Some(lease)),
+                Ok(Found::Varies(vary)) => return Err(Outcome::Varies(vary.into())),
+                Ok(Found::Entry(stored)) => {
+                    lookup.known = stored.version.clone();
+                    if let Some(entry) = self.cache.accept(stored, self.stamp) {
+                        self.consider(entry, !lookup.awaited.is_empty())?;
+                    }
+                    setbacks += 1;
+                }
+                Ok(Found::Held { .. } | Found::Ended(_)) if !self.manner.hopeful => break,
+                Ok(Found::Held { token, stamp }) => {
+                    // A lease of a later epoch only shows that this node is a moment behind.
+                    let purges = &self.cache.memory.purges;
+                    if stamp.epoch <= self.stamp.position.epoch
+                        && purges.verdict_in_redis(&self.order.about(), stamp, self.stamp) != Verdict::Valid
+                    {
+                        lookup.beaten = token;
+                        setbacks += 1;
+                    } else {
+                        lookup.awaited = token;
+                        let _ = timeout(POLL, ended).await;
+                    }
+                }
+                Ok(Found::Ended(Ending::Unshared(refusal))) => {
+                    self.refuse(refusal);
+                    return Err(Outcome::Unshared { refusal, guarded: false });
+                }
+                Ok(Found::Ended(Ending::Failed { status, retry_after, backoff })) => {
+                    self.flight.previous().inspect(|entry| entry.back_off(clock::now() + backoff));
+                    return Err(Outcome::Failed(Failure { status, retry_after, detail: "origin-failed" }));
+                }
+                Ok(Found::Ended(Ending::HandedBack) | Found::Absent) | Err(_) => break,
+            }
+            self.restamp();
+        }
+        self.restamp();
+        Ok(None)
+    }
+
+    /// Ends the fill with an entry from Redis, or else keeps it as the copy to replace.
+    fn consider(&mut self, entry: Arc<Entry>, waited: bool) -> Result<(), Outcome> {
+        let (now, order) = (clock::now(), &self.order);
+        self.cache.memory.store(order.read.key, &entry, now);
+        let allowed = entry.facts.public || !order.is_guarded();
+        if allowed {
+            order.lane.streaks.of(&order.read, order.is_guarded()).end(now);
+        }
+        let fresh = now < entry.fresh_until();
+        let enough = match order.cause {
+            _ if !allowed => true,
+            Cause::Client(_) => entry.is_usable(now),
+            Cause::Refresh(version) => fresh && entry.facts.version != version,
+            Cause::Job => fresh && waited,
+        };
+        // A client that has joined a background fill need not wait for it either.
+        if enough || (self.flight.awaited.initialized() && entry.is_usable(now)) {
+            return Err(Outcome::Entry(entry, if waited { Source::Fleet } else { Source::Redis }));
+        }
+        self.flight.set_previous(Some(entry));
+        Ok(())
+    }
+}
+
+impl Cache {
+    /// An entry from Redis, unless it is damaged or purged. `stamp` was taken before it was read.
+    fn accept(&self, stored: Stored, stamp: Stamp) -> Option<Arc<Entry>> {
+        let (entry, position) = stored.entry?;
+        entry.mark_wanted();
+        self.memory.purges.survives_in_redis(&entry, position, stamp, clock::now()).then(|| entry.into())
+    }
+
+    /// What Redis holds for a request, of any age. It takes no lease and stores nothing.
+    pub async fn peek(&self, read: &Read) -> Option<Arc<Entry>> {
+        let (fleet, stamp) = (self.fleet()?, self.memory.purges.stamp());
+        let mut vary = Vary::default();
+        for _ in 0..2 {
+            let lease = fleet.lease(read.request.target(), read.key, vary.id(read));
+            match fleet.look_up(&lease, &Lookup { vary: vary.as_str().into(), ..Default::default() }).await.ok()? {
+                Found::Varies(names) => vary = names,
+                Found::Entry(stored) => return self.accept(stored, stamp),
+                _ => break,
+            }
+        }
+        None
+    }
+}

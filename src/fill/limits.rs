@@ -1,0 +1,197 @@
+//! `node_fills`, `fleet_fills` and `origin_rate`. Clients go before background work at each.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::{Cache, Lane};
+use crate::config;
+use crate::fleet::{Fleet, Lease, Tallying, Ticket};
+use crate::metrics::{Held, METRICS};
+use crate::policy::Id;
+use crate::policy::window::Window;
+
+const POLL: Duration = Duration::from_millis(10);
+/// Time to ask Redis once, however little of `queue_wait` is left.
+const ONE_TRY: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    Client,
+    Background,
+}
+
+/// `queue_wait` has passed, or would.
+#[derive(Clone, Copy, Debug)]
+pub struct Overloaded {
+    pub retry_after: Duration,
+}
+
+const OVERLOADED: Overloaded = Overloaded { retry_after: Duration::from_secs(1) };
+
+pub struct Limits {
+    pub settings: config::Limits,
+    node: Arc<Semaphore>,
+    /// Fills past `fleet_fills`.
+    running: AtomicU32,
+    vacated: Notify,
+    for_place: Turnstile,
+    for_rate: Turnstile,
+}
+
+/// Lets only the first few in line poll, so that Redis's load does not grow with the line.
+struct Turnstile {
+    clients: Semaphore,
+    background: Semaphore,
+}
+
+impl Turnstile {
+    const CLIENTS: usize = 8;
+
+    fn new() -> Turnstile {
+        Turnstile { clients: Semaphore::new(Turnstile::CLIENTS), background: Semaphore::new(2) }
+    }
+
+    async fn enter(&self, urgency: Urgency) -> impl Sized {
+        (if urgency == Urgency::Client { &self.clients } else { &self.background }).acquire().await
+    }
+
+    fn holds_back(&self, urgency: Urgency) -> bool {
+        urgency == Urgency::Background && self.clients.available_permits() < Turnstile::CLIENTS
+    }
+}
+
+/// A fill's place at the origin, until it is dropped.
+pub struct Place {
+    _node: OwnedSemaphorePermit,
+    _fleet: Option<FleetPlace>,
+    _gauge: Held,
+}
+
+struct FleetPlace {
+    limits: Arc<Limits>,
+    _kept: DropGuard,
+}
+
+impl Drop for FleetPlace {
+    fn drop(&mut self) {
+        self.limits.running.fetch_sub(1, Relaxed);
+        self.limits.vacated.notify_waiters();
+    }
+}
+
+impl Limits {
+    pub fn new(settings: config::Limits) -> Limits {
+        let node = Arc::new(Semaphore::new(settings.node_fills as usize));
+        Limits {
+            settings,
+            node,
+            running: 0.into(),
+            vacated: Notify::new(),
+            for_place: Turnstile::new(),
+            for_rate: Turnstile::new(),
+        }
+    }
+
+    fn deadline(&self, since: Instant) -> Instant {
+        let shared = self.settings.fleet_fills.is_some() || self.settings.origin_rate.is_some();
+        (since + self.settings.queue_wait).max(Instant::now() + ONE_TRY * shared.into())
+    }
+}
+
+impl Cache {
+    /// This node's part of a limit, by the last known size of the fleet.
+    fn share(&self, limit: u32) -> f64 {
+        f64::from(limit) / f64::from(self.redis.as_deref().map_or(1, Fleet::size))
+    }
+
+    /// Waits for a place and for the rate, until `queue_wait` after `since`.
+    pub(super) async fn take_place(&self, lane: &Lane, urgency: Urgency, since: Instant) -> Result<Place, Overloaded> {
+        let limits = &lane.limits;
+        let place = async {
+            let node = match urgency {
+                Urgency::Client => limits.node.clone().acquire_owned().await.ok()?,
+                // A freed permit goes to those who queue for one, so trying never overtakes a client.
+                Urgency::Background => loop {
+                    match limits.node.clone().try_acquire_owned() {
+                        Ok(permit) => break permit,
+                        Err(_) => sleep(POLL * 2).await,
+                    }
+                },
+            };
+            let fleet = match limits.settings.fleet_fills {
+                Some(limit) => Some(Box::pin(self.take_fleet_place(limits, limit, urgency)).await),
+                None => None,
+            };
+            Some(Place { _node: node, _fleet: fleet, _gauge: Held::new(&METRICS.fills) })
+        };
+        let place = timeout_at(limits.deadline(since), place).await.ok().flatten().ok_or(OVERLOADED)?;
+        self.take_rate(lane, urgency, since).await.map(|()| place)
+    }
+
+    async fn take_fleet_place(&self, limits: &Arc<Limits>, limit: u32, urgency: Urgency) -> FleetPlace {
+        let _turn = limits.for_place.enter(urgency).await;
+        let ticket = Ticket::default();
+        loop {
+            let vacated = limits.vacated.notified();
+            let answer = match self.fleet() {
+                Some(fleet) => fleet.take_place(&ticket, limit, urgency == Urgency::Background).await.ok(),
+                None => None,
+            };
+            let room = match answer {
+                Some(granted) => granted.then_some(u32::MAX),
+                None => (!limits.for_place.holds_back(urgency)).then(|| (self.share(limit) as u32).max(1)),
+            };
+            if limits.running.fetch_update(Relaxed, Relaxed, |running| (running < room?).then_some(running + 1)).is_ok()
+            {
+                break;
+            }
+            let _ = timeout(POLL, vacated).await;
+        }
+        let kept = CancellationToken::new();
+        if let Some(fleet) = self.redis.clone() {
+            let (kept, limits) = (kept.clone(), limits.clone());
+            self.tasks.spawn(async move {
+                while timeout(Lease::RENEWED_EVERY, kept.cancelled()).await.is_err() {
+                    let _ = fleet.keep_place(&ticket).await;
+                }
+                let _ = fleet.vacate(&ticket).await;
+                limits.vacated.notify_waiters();
+            });
+        }
+        FleetPlace { limits: limits.clone(), _kept: kept.drop_guard() }
+    }
+
+    /// Waits until `origin_rate` has room for one request, until `queue_wait` after `since`.
+    pub async fn take_rate(&self, lane: &Lane, urgency: Urgency, since: Instant) -> Result<(), Overloaded> {
+        let limits = &lane.limits;
+        let Some(rate) = limits.settings.origin_rate else {
+            return Ok(());
+        };
+        let (id, deadline) = (Id::of(&[b"origin_rate"]), limits.deadline(since));
+        let taken = async {
+            let _turn = limits.for_rate.enter(urgency).await;
+            loop {
+                let share = self.share(rate.max);
+                let alone = Window { max: (share as u32).max(1), per: rate.per.div_f64(share.min(1.0)) };
+                let wait = if limits.for_rate.holds_back(urgency) {
+                    Some(POLL)
+                } else {
+                    self.tally(id, &[rate], &[alone], Tallying::Take).await
+                };
+                match wait {
+                    None => return Ok(()),
+                    Some(wait) if Instant::now() + wait > deadline => return Err(Overloaded { retry_after: wait }),
+                    // The extra wait lets the clients of other nodes go first.
+                    Some(wait) => sleep(wait + POLL * (urgency == Urgency::Background).into()).await,
+                }
+            }
+        };
+        Box::pin(timeout_at(deadline, taken)).await.unwrap_or(Err(OVERLOADED))
+    }
+}

@@ -1,0 +1,134 @@
+//! A config, with what its routes need at run time. A reload replaces it whole.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::Response;
+use ipnet::IpNet;
+
+use super::breaker::Breaker;
+use super::limits::Limits;
+use super::streak::Streaks;
+use crate::body::Body;
+use crate::config::Config;
+use crate::events::{self, Kind};
+use crate::metrics::RouteMetrics;
+use crate::origin::{self, Http, Origin};
+use crate::policy::tags::Template;
+use crate::policy::{Bypass, Id, Request, Route, Router, Selector, Traits, Url, is_failure};
+
+pub struct Site {
+    pub config: Config,
+    /// One for each of the config's routes, in their order.
+    pub lanes: Vec<Arc<Lane>>,
+    /// Tells apart the jobs of configs with different `key.version`s.
+    pub release: u64,
+    http: Arc<Http>,
+    limits: Arc<Limits>,
+}
+
+/// A route at run time.
+pub struct Lane {
+    pub route: Route,
+    pub metrics: RouteMetrics,
+    pub breaker: Breaker,
+    origin: Origin,
+    pub(super) limits: Arc<Limits>,
+    pub(super) streaks: Streaks,
+    pub(super) trusted_proxies: Arc<[IpNet]>,
+}
+
+pub struct Resolved<'a> {
+    pub lane: &'a Arc<Lane>,
+    pub traits: Traits,
+    /// Its path's parameters are of the kinds that the route declares.
+    pub valid: bool,
+}
+
+impl Site {
+    /// Takes over the connections and the limits of the `previous` site, where their settings are the same.
+    pub fn new(config: Config, previous: Option<&Site>) -> anyhow::Result<Site> {
+        let http = match previous.filter(|previous| previous.config.origin == config.origin) {
+            Some(previous) => previous.http.clone(),
+            None => {
+                let http = Http::new(config.origin.clone())?;
+                tokio::spawn(Http::follow_name(Arc::downgrade(&http)));
+                http
+            }
+        };
+        let limits =
+            previous.filter(|previous| previous.config.limits == config.limits).map(|previous| previous.limits.clone());
+        let limits = limits.unwrap_or_else(|| Arc::new(Limits::new(config.limits.clone())));
+        let trusted_proxies: Arc<[IpNet]> = config.trusted_proxies.as_slice().into();
+        let lane = |route: &Route| Lane {
+            route: route.clone(),
+            metrics: RouteMetrics::new(&route.name),
+            breaker: Breaker::default(),
+            origin: Origin::Http(http.clone()),
+            limits: limits.clone(),
+            streaks: Streaks::new(route),
+            trusted_proxies: trusted_proxies.clone(),
+        };
+        let versions: std::collections::BTreeSet<_> =
+            config.routes.iter().map(|route| route.key.version.as_bytes()).collect();
+        let release = Id::of(&Vec::from_iter(versions)).bits();
+        Ok(Site { lanes: config.routes.iter().map(lane).map(Arc::new).collect(), release, config, http, limits })
+    }
+
+    /// `has_body` is whether anything follows the request's head.
+    pub fn resolve(&self, request: &Request, has_body: bool) -> Resolved<'_> {
+        let (path, dotted) = Router::plain(request.uri.path());
+        let matched = self.config.router.find(request.host(), &path);
+        let lane = &self.lanes[matched.index];
+        let mut traits = Traits::scan(request, &lane.route, has_body);
+        traits.bypass = traits.bypass.or(dotted.then_some(Bypass::Path));
+        Resolved { lane, traits, valid: matched.is_valid(&lane.route) }
+    }
+
+    /// Selects the entries of a URL. Its route may leave parts of the query out of the key.
+    pub fn selectors(&self, url: &Url) -> Vec<Selector> {
+        let (router, path) = (&self.config.router, Router::plain(url.path()).0);
+        let routes = if url.host.is_empty() {
+            router.find_all(&path).collect()
+        } else {
+            vec![router.find(&url.host, &path).index]
+        };
+        let target = |index: usize| self.config.routes[index].key.without_ignored(&url.target);
+        let mut selectors: Vec<_> = routes
+            .into_iter()
+            .map(|index| Selector::url(&url.host, target(index).as_ref().unwrap_or(&url.target)))
+            .collect();
+        selectors.dedup();
+        selectors
+    }
+
+    /// Fills in tag templates of the request's route.
+    pub fn render(&self, request: &Request, route: &Route, templates: &[Template]) -> Vec<String> {
+        if templates.is_empty() {
+            return Vec::new();
+        }
+        self.config.router.find(request.host(), &Router::plain(request.uri.path()).0).render(route, templates)
+    }
+}
+
+impl Lane {
+    pub fn timeout(&self) -> Duration {
+        self.origin.timeout()
+    }
+
+    /// Sends a request to the origin, and counts it. The caller has seen to the limits.
+    pub async fn send(&self, request: Request, body: Body) -> Result<Response<Body>, origin::Error> {
+        let (started, uri) = (Instant::now(), request.uri.clone());
+        self.metrics.origin_requests.inc();
+        let answer = self.origin.send(request, body).await;
+        self.metrics.origin_seconds.observe(started.elapsed().as_secs_f64());
+        let failure = match &answer {
+            Ok(response) if is_failure(response.status()) => format!("the origin answered {}", response.status()),
+            Ok(_) | Err(origin::Error::Upload) => return answer,
+            Err(error) => format!("the origin failed: {error}"),
+        };
+        self.metrics.origin_failures.inc();
+        events::warn(Kind::Failure, uri.path().into(), failure);
+        answer
+    }
+}

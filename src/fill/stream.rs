@@ -1,0 +1,256 @@
+//! A body that several clients read while it arrives.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes, BytesMut};
+use hyper::body::{Frame, SizeHint};
+use parking_lot::Mutex;
+use slab::Slab;
+use tokio::sync::{Notify, SetOnce};
+
+use crate::body::BoxError;
+use crate::policy::Entry;
+
+const PIECE: usize = 64 * 1024;
+/// A body that is too large to keep moves at the pace of its slowest reader. One that holds up others for this long is cut off.
+const STALL: Duration = Duration::from_secs(2);
+
+/// The bytes that all fills together may buffer.
+pub struct Budget {
+    size: usize,
+    used: AtomicUsize,
+}
+
+impl Budget {
+    pub fn new(size: u64) -> Arc<Budget> {
+        Arc::new(Budget { size: usize::try_from(size).unwrap_or(usize::MAX), used: 0.into() })
+    }
+}
+
+pub struct Stream {
+    /// What the origin declared.
+    length: Option<u64>,
+    state: Mutex<State>,
+    reader_moved: Notify,
+    stored: SetOnce<Option<Arc<Entry>>>,
+}
+
+#[derive(Default)]
+struct State {
+    buffer: BytesMut,
+    /// How much has been dropped from the front of the buffer.
+    start: u64,
+    end: Option<End>,
+    readers: Slab<Cursor>,
+}
+
+enum End {
+    /// Readers go on in the entry's body.
+    Stored(Bytes),
+    Relayed,
+    Broken,
+}
+
+#[derive(Default)]
+struct Cursor {
+    offset: u64,
+    waker: Option<Waker>,
+}
+
+impl State {
+    fn wake(&mut self) {
+        self.readers.iter_mut().filter_map(|(_, cursor)| cursor.waker.take()).for_each(Waker::wake);
+    }
+
+    fn received(&self) -> u64 {
+        self.start + self.buffer.len() as u64
+    }
+
+    /// The offsets of the readers that have not been cut off.
+    fn offsets(&self) -> impl Iterator<Item = u64> {
+        self.readers.iter().map(|(_, cursor)| cursor.offset).filter(|&offset| offset >= self.start)
+    }
+
+    fn drop_until(&mut self, offset: u64) {
+        self.buffer.advance((offset - self.start) as usize);
+        self.start = offset;
+    }
+}
+
+impl Stream {
+    /// Reads from the first byte. `None` once the body has outgrown its buffer or broken off.
+    pub fn reader(self: &Arc<Stream>) -> Option<Reader> {
+        let mut state = self.state.lock();
+        let open = self.stored.get().is_none_or(Option::is_some);
+        open.then(|| Reader { stream: self.clone(), key: state.readers.insert(Cursor::default()), offset: 0 })
+    }
+
+    /// The whole entry, or `None` if there will be none.
+    pub async fn entry(&self) -> Option<Arc<Entry>> {
+        self.stored.wait().await.clone()
+    }
+}
+
+/// The fill's end. Dropping it before the body is finished gives every reader an error.
+pub struct Writer {
+    pub stream: Arc<Stream>,
+    budget: Arc<Budget>,
+    reserved: usize,
+    limit: usize,
+}
+
+impl Writer {
+    /// `None` if the budget has no room for the declared length.
+    pub fn new(budget: &Arc<Budget>, length: Option<u64>, limit: usize) -> Option<Writer> {
+        let stream = Stream { length, state: Mutex::default(), reader_moved: Notify::new(), stored: SetOnce::new() };
+        let mut writer = Writer { stream: Arc::new(stream), budget: budget.clone(), reserved: 0, limit };
+        let length = usize::try_from(length.unwrap_or(0)).ok()?;
+        writer.reserve(length).then(|| writer.stream.state.lock().buffer.reserve(length))?;
+        Some(writer)
+    }
+
+    fn reserve(&mut self, total: usize) -> bool {
+        let more = total.saturating_sub(self.reserved);
+        // However small the memory tier is, a few of the largest entries can be filled at once.
+        let size = self.budget.size.max(self.limit.saturating_mul(8));
+        let fits = total <= self.limit
+            && self
+                .budget
+                .used
+                .fetch_update(Relaxed, Relaxed, |used| Some(used + more).filter(|&used| used <= size))
+                .is_ok();
+        self.reserved += more * usize::from(fits);
+        fits
+    }
+
+    pub fn len(&self) -> usize {
+        self.stream.state.lock().buffer.len()
+    }
+
+    /// False, with nothing added, if the body would pass its limit or the budget.
+    pub fn push(&mut self, data: &[u8]) -> bool {
+        if !self.reserve(self.len() + data.len()) {
+            return false;
+        }
+        let mut state = self.stream.state.lock();
+        state.buffer.extend_from_slice(data);
+        // A reader that has all it was promised is done, so the last piece waits until the entry is stored.
+        if Some(state.received()) != self.stream.length {
+            state.wake();
+        }
+        true
+    }
+
+    /// Ends a body that was kept whole. `store` runs before any reader sees the end.
+    pub fn finish(self, store: impl FnOnce(Bytes) -> Arc<Entry>) -> Arc<Entry> {
+        let mut state = self.stream.state.lock();
+        let body = Bytes::from(Vec::from(std::mem::take(&mut state.buffer)).into_boxed_slice());
+        let entry = store(body.clone());
+        state.end = Some(End::Stored(body));
+        let _ = self.stream.stored.set(Some(entry.clone()));
+        entry
+    }
+
+    /// Takes no more readers, and keeps only what those it has still need.
+    pub fn close(&self) {
+        let _state = self.stream.state.lock();
+        let _ = self.stream.stored.set(None);
+    }
+
+    /// Adds to a closed stream, once its readers have left room. False when there are none any more.
+    pub async fn relay(&mut self, data: &[u8]) -> bool {
+        let mut waiting_since = tokio::time::Instant::now();
+        loop {
+            let moved = self.stream.reader_moved.notified();
+            {
+                let mut state = self.stream.state.lock();
+                let Some(slowest) = state.offsets().min() else {
+                    return false;
+                };
+                let others_wait = state.offsets().any(|offset| offset == state.received());
+                if slowest > state.start || !others_wait {
+                    waiting_since = tokio::time::Instant::now();
+                }
+                let next_slowest =
+                    state.offsets().filter(|&offset| offset > slowest && waiting_since.elapsed() >= STALL).min();
+                state.drop_until(next_slowest.unwrap_or(slowest));
+                if state.buffer.len() < self.reserved.max(PIECE) {
+                    state.buffer.extend_from_slice(data);
+                    state.wake();
+                    return true;
+                }
+            }
+            let _ = tokio::time::timeout(STALL, moved).await;
+        }
+    }
+
+    pub fn finish_relay(self) {
+        self.stream.state.lock().end = Some(End::Relayed);
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.close();
+        let mut state = self.stream.state.lock();
+        state.end.get_or_insert(End::Broken);
+        state.wake();
+        self.budget.used.fetch_sub(self.reserved, Relaxed);
+    }
+}
+
+pub struct Reader {
+    stream: Arc<Stream>,
+    key: usize,
+    offset: u64,
+}
+
+impl hyper::body::Body for Reader {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let Reader { stream, key, offset } = self.get_mut();
+        let mut state = stream.state.lock();
+        let Some(from) = offset.checked_sub(state.start).map(|from| from as usize) else {
+            return Poll::Ready(Some(Err("this client fell too far behind the others".into())));
+        };
+        let held_back = state.end.is_none() && Some(state.received()) == stream.length;
+        let data = match &state.end {
+            Some(End::Stored(body)) => body.slice(from..),
+            _ if from < state.buffer.len() && !held_back => {
+                Bytes::copy_from_slice(&state.buffer[from..state.buffer.len().min(from + PIECE)])
+            }
+            Some(End::Relayed) => Bytes::new(),
+            Some(End::Broken) => return Poll::Ready(Some(Err("the origin's body was cut short".into()))),
+            None => {
+                state.readers[*key].waker = Some(cx.waker().clone());
+                return Poll::Pending;
+            }
+        };
+        *offset += data.len() as u64;
+        state.readers[*key].offset = *offset;
+        stream.reader_moved.notify_waiters();
+        Poll::Ready((!data.is_empty()).then(|| Ok(Frame::data(data))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.stream.length == Some(self.offset)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.stream.length.map_or_else(SizeHint::new, |length| SizeHint::with_exact(length.saturating_sub(self.offset)))
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        self.stream.state.lock().readers.remove(self.key);
+        self.stream.reader_moved.notify_waiters();
+    }
+}

@@ -1,0 +1,97 @@
+//! Sliding windows: in Redis for the fleet, and on this node alone without it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use moka::policy::EvictionPolicy;
+use parking_lot::Mutex;
+
+use super::{Cache, Lane};
+use crate::clock;
+use crate::fleet::Tallying;
+use crate::policy::window::{Tally, Window};
+use crate::policy::{Counted, Id, Request, Time};
+
+/// Past this, the clients that were seen longest ago are forgotten.
+const MOST_BYTES: u64 = 8 << 20;
+
+#[derive(Default)]
+struct Local {
+    tally: Tally,
+    /// Redis has said that there is no room until then, so it need not be asked again.
+    full_until: Time,
+}
+
+/// Each with the bytes that it can grow to.
+pub struct Tallies(moka::sync::Cache<Id, (Arc<Mutex<Local>>, u32)>);
+
+impl Default for Tallies {
+    fn default() -> Tallies {
+        let builder = moka::sync::Cache::builder().max_capacity(MOST_BYTES).eviction_policy(EvictionPolicy::lru());
+        Tallies(builder.weigher(|_, (_, size): &(_, u32)| *size).build())
+    }
+}
+
+impl Tallies {
+    fn local(&self, id: Id, windows: &[Window]) -> Arc<Mutex<Local>> {
+        let events = windows.iter().map(|window| window.max).max().unwrap_or(0).min(1024);
+        self.0.get_with(id, || (Arc::default(), 400 + events * size_of::<Time>() as u32)).0
+    }
+}
+
+impl Cache {
+    /// How long until the windows have room; `None` if they had it. `alone` holds while this node has no fleet.
+    pub(super) async fn tally(
+        &self,
+        id: Id,
+        windows: &[Window],
+        alone: &[Window],
+        action: Tallying,
+    ) -> Option<Duration> {
+        if let Some(fleet) = self.fleet() {
+            let known = self.tallies.0.get(&id).map(|(local, _)| local.lock().full_until.since(clock::now()));
+            if action != Tallying::Add && known.is_some_and(|wait| !wait.is_zero()) {
+                return known;
+            }
+            if let Ok(wait) = fleet.tally(id, windows, action).await {
+                return wait.inspect(|&wait| self.tallies.local(id, alone).lock().full_until = clock::now() + wait);
+            }
+        }
+        let (local, now) = (self.tallies.local(id, alone), clock::now());
+        let mut local = local.lock();
+        let wait = local
+            .tally
+            .wait(alone, now)
+            .max(Some(local.full_until.since(now)))
+            .filter(|wait| !wait.is_zero() && action != Tallying::Add);
+        if wait.is_none() && action != Tallying::Look {
+            local.tally.add(alone, now);
+        }
+        wait
+    }
+
+    /// Applies the route's `rate_limit`s that count this kind of request. The error is the time to wait.
+    pub async fn charge(
+        &self,
+        lane: &Lane,
+        request: &Request,
+        counted: Counted,
+        action: Tallying,
+    ) -> Result<(), Duration> {
+        for limit in lane.route.rate_limits.iter().filter(|limit| limit.count == counted) {
+            let id = limit.tally_id(&lane.route, request, &lane.trusted_proxies);
+            Box::pin(self.tally(id, &limit.windows, &limit.windows, action)).await.map_or(Ok(()), Err)?;
+        }
+        Ok(())
+    }
+
+    /// For a read that is about to go to the origin. Whether it is a null shows only afterwards.
+    pub async fn charge_miss(&self, lane: &Lane, request: &Request) -> Result<(), Duration> {
+        self.charge(lane, request, Counted::Nulls, Tallying::Look).await?;
+        self.charge(lane, request, Counted::Misses, Tallying::Take).await
+    }
+
+    pub async fn charge_null(&self, lane: &Lane, request: &Request) {
+        let _ = self.charge(lane, request, Counted::Nulls, Tallying::Add).await;
+    }
+}

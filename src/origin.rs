@@ -1,0 +1,76 @@
+//! Fetching from what herdgate stands in front of.
+
+mod connector;
+mod forwarding;
+mod http;
+mod upload;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ::http::{Response, StatusCode};
+
+use crate::body::Body;
+use crate::policy::Request;
+
+pub use forwarding::has_looped;
+pub use http::Http;
+
+#[derive(Clone)]
+pub enum Origin {
+    Http(Arc<Http>),
+}
+
+/// Marks a successful response that found nothing, so that it becomes a null entry.
+#[derive(Clone, Copy)]
+pub struct Empty;
+
+/// Why there is no response. The texts are for the operator's log, and never for a client.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// The request was not sent.
+    #[error("cannot connect: {0}")]
+    Unreachable(String),
+    #[error("no valid answer: {0}")]
+    Broken(String),
+    #[error("no answer in time")]
+    Timeout,
+    #[error("the client's body was cut short, malformed or stalled")]
+    Upload,
+}
+
+impl Error {
+    pub fn status(&self) -> StatusCode {
+        match self {
+            Error::Unreachable(_) | Error::Broken(_) => StatusCode::BAD_GATEWAY,
+            Error::Timeout => StatusCode::GATEWAY_TIMEOUT,
+            Error::Upload => StatusCode::BAD_REQUEST,
+        }
+    }
+
+    /// The `detail` of Cache-Status.
+    pub fn detail(&self) -> &'static str {
+        match self {
+            Error::Unreachable(_) => "origin-unreachable",
+            Error::Broken(_) => "origin-broken",
+            Error::Timeout => "origin-timeout",
+            Error::Upload => "request-body",
+        }
+    }
+}
+
+impl Origin {
+    /// The response comes without hop-by-hop fields, unless it switches protocols.
+    pub async fn send(&self, request: Request, body: Body) -> Result<Response<Body>, Error> {
+        match self {
+            Origin::Http(http) => http.send(request, body).await,
+        }
+    }
+
+    /// The longest wait for a response, and for each piece of a body that is being stored.
+    pub fn timeout(&self) -> Duration {
+        match self {
+            Origin::Http(http) => http.settings.timeout,
+        }
+    }
+}

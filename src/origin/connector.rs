@@ -1,0 +1,108 @@
+//! Opens connections to an HTTP origin.
+
+use std::io;
+use std::path::PathBuf;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::task::{Context, Poll};
+
+use futures_util::future::BoxFuture;
+use http::Uri;
+use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::{TcpStream, UnixStream};
+use tokio_util::either::Either;
+use tower_service::Service;
+
+use crate::body::BoxError;
+use crate::config::{Endpoint, HttpOrigin};
+
+/// Set once a connection has carried a response. hyper hands it back with each response and error.
+#[derive(Clone, Default)]
+pub struct Used(pub Arc<AtomicBool>);
+
+#[derive(Clone)]
+pub enum Connector {
+    Tcp(HttpConnector),
+    Unix(PathBuf),
+}
+
+impl Connector {
+    pub fn new(origin: &HttpOrigin) -> Connector {
+        if let Endpoint::Unix(path) = &origin.endpoint {
+            return Connector::Unix(path.clone());
+        }
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_connect_timeout(Some(origin.connect_timeout));
+        tcp.set_keepalive(Some(std::time::Duration::from_secs(60)));
+        Connector::Tcp(tcp)
+    }
+}
+
+impl Service<Uri> for Connector {
+    type Response = TokioIo<Socket>;
+    type Error = BoxError;
+    type Future = BoxFuture<'static, Result<TokioIo<Socket>, BoxError>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, uri: Uri) -> Self::Future {
+        let connector = self.clone();
+        Box::pin(async move {
+            let stream = match connector {
+                Connector::Tcp(mut tcp) => Either::Left(tcp.call(uri).await?.into_inner()),
+                Connector::Unix(path) => Either::Right(UnixStream::connect(path).await?),
+            };
+            Ok(TokioIo::new(Socket { stream, used: Used::default() }))
+        })
+    }
+}
+
+pub struct Socket {
+    stream: Either<TcpStream, UnixStream>,
+    used: Used,
+}
+
+impl Connection for Socket {
+    fn connected(&self) -> Connected {
+        Connected::new().extra(self.used.clone())
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(cx, buffer)
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,203 @@
+//! An HTTP origin, over pooled connections.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use anyhow::Context;
+use arc_swap::ArcSwap;
+use http::uri::{Authority, PathAndQuery, Scheme};
+use http::{Extensions, Method, Response, StatusCode, Uri, Version, header};
+use hyper::body::{Body as _, Incoming};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::{self, Client};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use rustls::ClientConfig;
+
+use super::connector::{Connector, Used};
+use super::upload::Progress;
+use super::{Error, forwarding};
+use crate::body::Body;
+use crate::config::{Endpoint, HttpOrigin};
+use crate::policy::{Request, fields};
+use crate::tls;
+
+/// Below the 5 s after which many servers close an idle connection, which a POST cannot recover from.
+const IDLE: Duration = Duration::from_secs(4);
+const RESOLVED_EVERY: Duration = Duration::from_secs(5);
+
+type Pool = Client<HttpsConnector<Connector>, Body>;
+
+pub struct Http {
+    pub settings: HttpOrigin,
+    scheme: Scheme,
+    authority: Authority,
+    tls: ClientConfig,
+    pools: ArcSwap<Pools>,
+}
+
+struct Pools {
+    http1: Pool,
+    /// Keeps no connection, so a retry cannot meet another dead one.
+    unpooled: Pool,
+    http2: Pool,
+}
+
+impl Pools {
+    fn new(settings: &HttpOrigin, tls: &ClientConfig) -> Pools {
+        let connector = || HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http();
+        let http1 = connector().enable_http1().wrap_connector(Connector::new(settings));
+        let http2 = connector().enable_http2().wrap_connector(Connector::new(settings));
+        let mut builder = Client::builder(TokioExecutor::new());
+        builder
+            .pool_timer(TokioTimer::new())
+            .timer(TokioTimer::new())
+            .pool_idle_timeout(IDLE)
+            .http1_max_buf_size(256 * 1024);
+        Pools {
+            http1: builder.build(http1.clone()),
+            unpooled: builder.clone().pool_max_idle_per_host(0).build(http1),
+            http2: builder.http2_only(true).pool_idle_timeout(Duration::from_secs(90)).build(http2),
+        }
+    }
+}
+
+impl Http {
+    /// Connects to nothing yet.
+    pub fn new(settings: HttpOrigin) -> anyhow::Result<Arc<Http>> {
+        let (scheme, authority) = match &settings.endpoint {
+            Endpoint::Tcp(scheme, authority) => (scheme.clone(), authority.clone()),
+            Endpoint::Unix(_) => (Scheme::HTTP, Authority::from_static("localhost")),
+        };
+        let roots = if scheme == Scheme::HTTPS {
+            tls::roots(settings.ca_file.as_deref()).context("origin.ca_file")?
+        } else {
+            rustls::RootCertStore::empty()
+        };
+        let tls = tls::client(roots)?;
+        Ok(Arc::new(Http {
+            pools: ArcSwap::from_pointee(Pools::new(&settings, &tls)),
+            settings,
+            scheme,
+            authority,
+            tls,
+        }))
+    }
+
+    /// Starts new pools when the origin's name stops leading to an address, for as long as the origin is in use.
+    /// Each new connection looks the name up, but a busy one would stay with the old address for ever.
+    pub async fn follow_name(origin: Weak<Http>) {
+        let mut known = BTreeSet::new();
+        while let Some(http) = origin.upgrade() {
+            let host = http.authority.host();
+            if matches!(http.settings.endpoint, Endpoint::Unix(_))
+                || host.starts_with('[')
+                || host.parse::<std::net::IpAddr>().is_ok()
+            {
+                return;
+            }
+            if let Ok(found) = tokio::net::lookup_host((host, 0)).await.map(BTreeSet::from_iter) {
+                if !known.is_subset(&found) {
+                    http.pools.store(Pools::new(&http.settings, &http.tls).into());
+                }
+                known = found;
+            }
+            drop(http);
+            tokio::time::sleep(RESOLVED_EVERY).await;
+        }
+    }
+
+    pub async fn send(&self, mut request: Request, body: Body) -> Result<Response<Body>, Error> {
+        let grpc = request.version == Version::HTTP_2
+            && fields::has_type(&request.headers, "application/grpc")
+            && !fields::has_type(&request.headers, "application/grpc-web");
+        let upgrading = request.upgrade.is_some();
+        forwarding::prepare(&mut request, &self.settings);
+        let (body, upload) = match body {
+            Body::Whole(_) => (body, None),
+            _ if body.is_end_stream() => (Body::default(), None),
+            _ => {
+                let (body, progress) = Progress::watch(body);
+                (body, Some(progress))
+            }
+        };
+        let stalled = async {
+            match &upload {
+                // A stream may be silent for as long as it likes, and gRPC carries its own deadlines.
+                _ if grpc => std::future::pending().await,
+                Some(upload) => upload.stalled(self.settings.timeout).await,
+                None => tokio::time::sleep(self.settings.timeout).await,
+            }
+        };
+        let outbound = self.outbound(request, body, grpc)?;
+        let answer = tokio::select! {
+            biased;
+            answer = self.exchange(outbound) => answer.map_err(|error| describe(&error)),
+            () = stalled => Err(Error::Timeout),
+        };
+        let mut response = answer
+            .map_err(|error| if upload.as_ref().is_some_and(Progress::is_on_client) { Error::Upload } else { error })?;
+        if let Some(Used(used)) = response.extensions().get() {
+            used.store(true, Relaxed);
+        }
+        *response.version_mut() = Version::HTTP_11;
+        if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            // RFC 9112 §6.3: the chunks frame the body, whatever length is claimed beside them.
+            if response.headers().contains_key(header::TRANSFER_ENCODING) {
+                response.headers_mut().remove(header::CONTENT_LENGTH);
+            }
+            fields::remove_hop_by_hop(response.headers_mut());
+        } else if !upgrading {
+            return Err(Error::Broken("it switched protocols unasked".into()));
+        }
+        Ok(response.map(Body::Incoming))
+    }
+
+    fn outbound(&self, request: Request, body: Body, http2: bool) -> Result<http::Request<Body>, Error> {
+        let target = request.uri.into_parts().path_and_query.unwrap_or(PathAndQuery::from_static("/"));
+        let uri =
+            Uri::builder().scheme(self.scheme.clone()).authority(self.authority.clone()).path_and_query(target).build();
+        let (mut head, ()) = http::Request::new(()).into_parts();
+        (head.method, head.headers) = (request.method, request.headers);
+        head.uri = uri.map_err(|error| Error::Unreachable(error.to_string()))?;
+        if http2 {
+            head.version = Version::HTTP_2;
+            head.headers.remove(header::HOST);
+            head.headers.remove(header::CONNECTION);
+        } else if body.size_hint().exact().is_none() {
+            // hyper would take a GET of unknown length to have no body.
+            head.headers.insert(header::TRANSFER_ENCODING, header::HeaderValue::from_static("chunked"));
+        }
+        Ok(http::Request::from_parts(head, body))
+    }
+
+    /// An origin may close a pooled connection just as it is used. Only a GET or HEAD is safe to send again then.
+    async fn exchange(&self, request: http::Request<Body>) -> Result<Response<Incoming>, legacy::Error> {
+        let pools = self.pools.load_full();
+        if request.version() == Version::HTTP_2 {
+            return pools.http2.request(request).await;
+        }
+        let (head, body) = request.into_parts();
+        let spare = (matches!(head.method, Method::GET | Method::HEAD) && body.is_end_stream()).then(|| head.clone());
+        match (pools.http1.request(http::Request::from_parts(head, body)).await, spare) {
+            (Err(error), Some(head)) if died_on_reuse(&error) => {
+                pools.unpooled.request(http::Request::from_parts(head, Body::default())).await
+            }
+            (answer, _) => answer,
+        }
+    }
+}
+
+fn died_on_reuse(error: &legacy::Error) -> bool {
+    let mut extras = Extensions::new();
+    error.connect_info().inspect(|connection| connection.get_extras(&mut extras));
+    let garbled =
+        std::error::Error::source(error).and_then(|cause| cause.downcast_ref()).is_some_and(hyper::Error::is_parse);
+    !garbled && extras.get().is_some_and(|Used(used)| used.load(Relaxed))
+}
+
+fn describe(error: &legacy::Error) -> Error {
+    let cause = anyhow::Chain::new(error).last().map(ToString::to_string).unwrap_or_default();
+    if error.is_connect() { Error::Unreachable(cause) } else { Error::Broken(cause) }
+}
