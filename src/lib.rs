@@ -8,4 +8,6 @@ pub mod memory;
 pub mod metrics;
 pub mod origin;
 pub mod policy;
+pub mod purge;
+pub mod refresh;
 pub mod tls;

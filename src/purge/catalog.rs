@@ -1,0 +1,44 @@
+//! What is cached and not purged: in the fleet, or on this node while it has none.
+
+use super::Purger;
+use crate::clock;
+use crate::fleet::Unavailable;
+use crate::policy::stored::Summary;
+use crate::policy::{Position, Selector, Verdict};
+
+impl Purger {
+    /// Folds over the entries that any of the selectors matches, in no order.
+    pub async fn fold<T: Send + 'static>(
+        &self,
+        selectors: Vec<Selector>,
+        mut state: T,
+        mut add: impl FnMut(&mut T, Summary) + Send + 'static,
+    ) -> Result<T, Unavailable> {
+        let (now, unix_ms) = (clock::now(), clock::unix_ms());
+        let Some(fleet) = self.cache.fleet() else {
+            let cache = self.cache.clone();
+            let folded = tokio::task::spawn_blocking(move || {
+                cache.memory.sweep(now, |entry| {
+                    let about = entry.about();
+                    if selectors.iter().any(|selector| selector.matches(&about)) {
+                        add(&mut state, Summary::of(entry, Position::default(), now, unix_ms));
+                    }
+                });
+                state
+            });
+            return folded.await.map_err(|_| Unavailable);
+        };
+        let purges = &self.cache.memory.purges;
+        let stamp = purges.stamp();
+        let visit = |mut summary: Summary| match purges.verdict_in_redis(&summary.about(), summary.stamp, stamp) {
+            Verdict::Valid => add(&mut state, summary),
+            Verdict::Softened => {
+                summary.fresh_until = summary.fresh_until.min(unix_ms);
+                add(&mut state, summary);
+            }
+            Verdict::Purged => {}
+        };
+        fleet.visit(&selectors, visit).await?;
+        Ok(state)
+    }
+}

@@ -1,0 +1,140 @@
+//! Follows the purge log. A node is joined to the fleet only while it keeps up.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::{Purger, Source, note};
+use crate::clock;
+use crate::events::{self, Kind};
+use crate::fleet::{Fleet, Record, Unavailable};
+use crate::policy::{Position, Purge, Selector, Time};
+
+const BEAT: Duration = Duration::from_secs(1);
+/// After the log was lost, until every node has had time to say what it still holds.
+const UNSETTLED: Duration = Duration::from_secs(5);
+const EVERYTHING: Purge = Purge { selector: Selector::Everything, soft: false };
+
+#[derive(Default)]
+struct Follower {
+    /// How far this node got in each earlier epoch that it followed, the latest last.
+    reached: Vec<Position>,
+    /// The same, where the other nodes have yet to be told.
+    untold: Option<Position>,
+    unsettled_until: Time,
+    last_beat: Time,
+    joined: bool,
+}
+
+impl Purger {
+    pub(super) async fn follow(self: Arc<Purger>, fleet: Arc<Fleet>) {
+        let mut follower = Follower::default();
+        loop {
+            fleet.connected().await;
+            let Err(Unavailable) = self.keep_up(&fleet, &mut follower).await;
+            fleet.set_joined(false);
+            follower.joined = false;
+            sleep(Duration::from_millis(50)).await;
+        }
+    }
+
+    async fn keep_up(&self, fleet: &Fleet, follower: &mut Follower) -> Result<Infallible, Unavailable> {
+        let purges = &self.cache.memory.purges;
+        loop {
+            let beat = fleet.beat(self.report(), !follower.joined).await?;
+            let (applied, now) = (purges.position(), clock::now());
+            let lost = applied.epoch != 0 && beat.head.epoch != applied.epoch;
+            if beat.unlisted || lost || now < follower.unsettled_until {
+                self.log_all_writes(follower.last_beat);
+            } else {
+                self.logs_all_writes.store(false, Relaxed);
+            }
+            follower.last_beat = now;
+
+            // A new node reads its epoch from the start, so that it can judge the entries that Redis already has.
+            let after = if applied.epoch == 0 {
+                Position { epoch: beat.head.epoch.saturating_sub(1), number: u64::MAX - 1 }
+            } else {
+                applied
+            };
+            for (position, record) in
+                fleet.read_log(after, if follower.joined { BEAT } else { Duration::from_millis(1) }).await?
+            {
+                self.apply_record(follower, position, record);
+            }
+            let applied = purges.position();
+            self.applied.send_replace(applied);
+            self.outbox.lock().settle(applied);
+            if let Some(reached) = follower.untold {
+                fleet.append(&[Record::Reached(reached)], applied, false).await?;
+                follower.untold = None;
+            }
+            if !follower.joined && applied >= beat.head {
+                follower.joined = true;
+                fleet.set_joined(true);
+                purges.sweep_due.notify_one();
+                tracing::info!(members = fleet.size(), "joined the fleet");
+                events::record(Kind::Redis, "Redis".into(), "joined the fleet".into());
+            }
+            if follower.joined {
+                self.flush(fleet).await;
+            }
+        }
+    }
+
+    /// Writes that lately went unlogged, on the word of a Redis that may have been wrong, are logged after all.
+    fn log_all_writes(&self, last_beat: Time) {
+        self.logs_all_writes.store(true, Relaxed);
+        let skipped = self.outbox.lock().take_skipped(last_beat);
+        if !skipped.is_empty() {
+            let pending = self.cache.memory.purges.apply_local(&skipped);
+            self.outbox.lock().keep_unlogged(skipped, pending);
+        }
+    }
+
+    fn apply_record(&self, follower: &mut Follower, position: Position, record: Record) {
+        let purges = &self.cache.memory.purges;
+        let applied = purges.position();
+        if position.epoch != applied.epoch && applied.epoch != 0 {
+            follower.reached.drain(..follower.reached.len().saturating_sub(15));
+            follower.reached.push(applied);
+            follower.untold = Some(applied).filter(|applied| applied.number > 0).or(follower.untold);
+            follower.unsettled_until = clock::now() + UNSETTLED;
+            self.redis_lost.store(true, Relaxed);
+            purges.sweep_due.notify_one();
+        }
+        let expected = if position.epoch == applied.epoch { applied.number + 1 } else { 0 };
+        if position.number != expected {
+            // The records in between have been trimmed away.
+            purges.apply_logged(Position { number: position.number.saturating_sub(1), ..position }, Some(&EVERYTHING));
+        }
+        let purge = match record {
+            Record::Epoch => None,
+            Record::Purge(purge) => Some(purge),
+            Record::Reached(theirs) => {
+                // An epoch from before this node's first cannot have purged anything that it holds.
+                let concerned = follower.reached.first().is_some_and(|first| first.epoch <= theirs.epoch);
+                let missed =
+                    concerned && !follower.reached.iter().any(|own| own.epoch == theirs.epoch && *own >= theirs);
+                if missed {
+                    follower.reached.retain(|own| own.epoch != theirs.epoch);
+                    follower.reached.insert(follower.reached.partition_point(|own| *own < theirs), theirs);
+                }
+                missed.then_some(EVERYTHING)
+            }
+        };
+        purges.apply_logged(position, purge.as_ref());
+        if let Some(purge) = purge.filter(|_| follower.joined) {
+            note(&[purge], Source::Fleet);
+        }
+    }
+
+    /// Logs what Redis did not take earlier. It does not wait for the records to come back, so the follower can call it.
+    pub(super) async fn flush(&self, fleet: &Fleet) {
+        let Some((purges, pending)) = self.outbox.lock().take_unlogged() else { return };
+        let _ = self.append(fleet, purges, pending, false).await;
+    }
+}

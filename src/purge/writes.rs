@@ -1,0 +1,77 @@
+//! What a write through the proxy purges (RFC 9111 §4.4, RFC 9875 §3).
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use http::Uri;
+use http::header::{self, HeaderMap};
+
+use super::{Purger, Source};
+use crate::clock;
+use crate::fill::Site;
+use crate::policy::{Purge, Request, Route, Selector, Url, fields, tags};
+
+/// What is kept of a write while the origin handles it.
+pub struct Write {
+    host: String,
+    uri: Uri,
+    tags: Vec<String>,
+    soft: bool,
+}
+
+impl Write {
+    pub fn new(site: &Site, route: &Route, request: &Request) -> Write {
+        let tags = site.render(request, route, &route.purge_on_write.tags);
+        Write { host: request.host().into(), uri: request.uri.clone(), tags, soft: route.purge_on_write.soft }
+    }
+
+    /// Its own URL, and those on the same host that the response names.
+    fn urls(&self, response: &HeaderMap) -> Vec<Url> {
+        let own = Url {
+            https: false,
+            host: self.host.clone(),
+            target: self.uri.path_and_query().map_or("/", |target| target.as_str()).into(),
+        };
+        let named = [header::LOCATION, header::CONTENT_LOCATION].into_iter().filter_map(|name| {
+            let reference = str::from_utf8(fields::bytes(response, name)?).ok()?;
+            let url: Url = url::Url::parse(&own.to_string()).ok()?.join(reference).ok()?.as_str().parse().ok()?;
+            (Selector::plain_host(&url.host) == Selector::plain_host(&own.host) && url.target != own.target)
+                .then_some(url)
+        });
+        let mut urls: Vec<_> = named.collect();
+        urls.insert(0, own);
+        urls
+    }
+}
+
+impl Purger {
+    /// Returns when the purges are logged, or are known to need no logging. The future must be run to its end.
+    pub async fn after_write(&self, write: Write, response: &HeaderMap) {
+        let site = self.cache.site.load_full();
+        let urls = write.urls(response);
+        let groups =
+            tags::groups(response, "cache-group-invalidation").filter_map(|tag| String::from_utf8(tag.into()).ok());
+        let tags = write.tags.into_iter().chain(groups).filter(|tag| tag.len() <= tags::LONGEST).map(Selector::Tag);
+        let selectors = urls.iter().flat_map(|url| site.selectors(url)).chain(tags);
+        let purges: Vec<_> = selectors.map(|selector| Purge { selector, soft: write.soft }).collect();
+        let pending = self.apply(&purges, Source::Write);
+        let Some(fleet) = &self.cache.redis else { return };
+
+        // Most writes go to URLs that nobody has cached, and would only flood the log.
+        let mut needed = Vec::new();
+        for purge in purges {
+            match &purge.selector {
+                Selector::Url { target, .. }
+                    if fleet.is_up()
+                        && !self.logs_all_writes.load(Relaxed)
+                        && matches!(fleet.knows_of(target).await, Ok(false)) =>
+                {
+                    self.outbox.lock().keep_skipped(purge, clock::now());
+                }
+                _ => needed.push(purge),
+            }
+        }
+        if !needed.is_empty() {
+            let _ = Box::pin(self.log(fleet, needed, pending, true)).await;
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! This node's queue: bounded, by priority and then by due time, with each task standing once.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::Backlog;
+use crate::clock;
+use crate::fill::Order;
+use crate::policy::{Id, Job, Priority, Time};
+
+const MOST_BYTES: usize = 16 << 20;
+const PRIORITIES: [Priority; 3] = [Priority::High, Priority::Normal, Priority::Low];
+
+pub enum Task {
+    Entry {
+        order: Order,
+        stale: bool,
+    },
+    /// `tries` counts the coming one.
+    Job {
+        job: Job,
+        tries: u32,
+    },
+}
+
+impl Task {
+    fn id(&self) -> Id {
+        match self {
+            Task::Entry { order, .. } => order.id,
+            Task::Job { job, .. } => job.id(),
+        }
+    }
+
+    fn size(&self) -> usize {
+        match self {
+            Task::Entry { order, .. } => {
+                let request = &order.read.request;
+                let headers: usize =
+                    request.headers.iter().map(|(name, value)| 128 + name.as_str().len() + value.len()).sum();
+                768 + headers + request.target().len() + order.read.body.len()
+            }
+            Task::Job { job, .. } => 256 + job.as_bytes().len(),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Queue {
+    state: Mutex<State>,
+    pushed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    tasks: BTreeMap<(Priority, Time, Id), Task>,
+    standing: HashMap<Id, (Priority, Time)>,
+    size: usize,
+}
+
+impl State {
+    fn remove(&mut self, id: Id) -> Option<Task> {
+        let (priority, due) = self.standing.remove(&id)?;
+        self.tasks.remove(&(priority, due, id)).inspect(|task| self.size -= task.size())
+    }
+
+    /// The first task of each priority.
+    fn fronts(&self) -> impl Iterator<Item = (Priority, Time, Id)> {
+        PRIORITIES
+            .into_iter()
+            .filter_map(|priority| Some(*self.tasks.range((priority, Time(i64::MIN), Id::default())..).next()?.0))
+    }
+}
+
+impl Queue {
+    /// A full queue makes room by dropping what would run last. False if that is this task.
+    pub fn push(&self, task: Task, mut priority: Priority, mut due: Time) -> bool {
+        let (mut state, id) = (self.state.lock(), task.id());
+        if let Some(&standing) = state.standing.get(&id) {
+            (priority, due) = (priority.min(standing.0), due.min(standing.1));
+            state.remove(id);
+        }
+        while state.size + task.size() > MOST_BYTES {
+            match state.tasks.last_key_value() {
+                Some((&last, _)) if (last.0, last.1) > (priority, due) => state.remove(last.2),
+                _ => return false,
+            };
+        }
+        state.size += task.size();
+        state.standing.insert(id, (priority, due));
+        state.tasks.insert((priority, due, id), task);
+        self.pushed.notify_one();
+        true
+    }
+
+    /// The most urgent task that is due, or else the time until one is.
+    fn take(&self, now: Time) -> Result<(Task, Priority), Duration> {
+        let mut state = self.state.lock();
+        let first = state.fronts().find(|(_, due, _)| *due <= now);
+        first
+            .and_then(|(priority, _, id)| Some((state.remove(id)?, priority)))
+            .ok_or_else(|| state.fronts().map(|(_, due, _)| due.since(now)).min().unwrap_or(Duration::from_secs(3600)))
+    }
+
+    pub async fn pop(&self) -> (Task, Priority) {
+        loop {
+            match self.take(clock::now()) {
+                Ok(taken) => return taken,
+                Err(wait) => drop(tokio::time::timeout(wait, self.pushed.notified()).await),
+            }
+        }
+    }
+
+    pub fn backlog(&self, now: Time) -> Backlog {
+        let state = self.state.lock();
+        Backlog {
+            depth: state.tasks.len() as i64,
+            overdue: state.fronts().map(|(_, due, _)| now.since(due)).max().unwrap_or_default().as_secs_f64(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn job(name: &str, size: usize) -> Task {
+        Task::Job { job: Job::from_bytes(format!("{name}{}", " ".repeat(size)).as_bytes()), tries: 1 }
+    }
+
+    fn drain(queue: &Queue, now: Time) -> Vec<Id> {
+        std::iter::from_fn(|| queue.take(now).ok()).map(|(task, _)| task.id()).collect()
+    }
+
+    #[test]
+    fn due_tasks_come_by_priority_and_stand_once() {
+        let queue = Queue::default();
+        queue.push(job("low", 0), Priority::Low, Time(1));
+        queue.push(job("later", 0), Priority::High, Time(50));
+        queue.push(job("twice", 0), Priority::Low, Time(2));
+        queue.push(job("twice", 0), Priority::Normal, Time(90));
+        assert_eq!(drain(&queue, Time(10)), [job("twice", 0).id(), job("low", 0).id()]);
+        assert_eq!(queue.take(Time(10)).err(), Some(Duration::from_millis(40)));
+    }
+
+    #[test]
+    fn a_full_queue_drops_the_least_urgent() {
+        let (queue, size) = (Queue::default(), MOST_BYTES * 2 / 5);
+        assert!(
+            queue.push(job("a", size), Priority::Normal, Time(1)) && queue.push(job("b", size), Priority::Low, Time(1))
+        );
+        assert!(!queue.push(job("c", size), Priority::Low, Time(2)));
+        assert!(queue.push(job("d", size), Priority::High, Time(3)));
+        assert_eq!(drain(&queue, Time(10)), [job("d", size).id(), job("a", size).id()]);
+    }
+}

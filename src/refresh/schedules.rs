@@ -1,0 +1,59 @@
+//! `refreshers`: every node keeps each one's time, and Redis lets one of them queue its jobs in each period.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Refresher;
+use super::queue::Task;
+use crate::{clock, config};
+
+const RELOADS_NOTICED_WITHIN: Duration = Duration::from_millis(250);
+
+impl Refresher {
+    /// Keeps one timer for each refresher of the current config. A reload leaves the unchanged ones running.
+    pub(super) async fn follow_schedules(self: Arc<Refresher>) {
+        let mut running: Vec<(Arc<config::Refresher>, AbortOnDropHandle<()>)> = Vec::new();
+        loop {
+            let site = self.cache.site.load_full();
+            running.retain(|(schedule, _)| site.config.refreshers.contains(schedule));
+            for schedule in &site.config.refreshers {
+                if !running.iter().any(|(known, _)| **known == *schedule) {
+                    let schedule = Arc::new(schedule.clone());
+                    running.push((
+                        schedule.clone(),
+                        AbortOnDropHandle::new(tokio::spawn(self.clone().keep_schedule(schedule))),
+                    ));
+                }
+            }
+            while Arc::ptr_eq(&site, &self.cache.site.load()) {
+                sleep(RELOADS_NOTICED_WITHIN).await;
+            }
+        }
+    }
+
+    async fn keep_schedule(self: Arc<Refresher>, schedule: Arc<config::Refresher>) {
+        let mut first = true;
+        loop {
+            let by_fleet = match self.cache.fleet() {
+                Some(fleet) => fleet.queue(self.cache.site.load().release).schedule(&schedule).await.ok(),
+                None => None,
+            };
+            self.claim_due.notify_one();
+            let wait = by_fleet.unwrap_or_else(|| self.schedule_alone(&schedule, first));
+            first = false;
+            sleep(wait).await;
+        }
+    }
+
+    /// The same timing as the fleet's: all at once at first, then spread over each period.
+    fn schedule_alone(&self, schedule: &config::Refresher, first: bool) -> Duration {
+        let (now, step) = (clock::now(), if first { Duration::ZERO } else { schedule.step() });
+        for (job, steps) in schedule.jobs.iter().zip(0..) {
+            self.queue.push(Task::Job { job: job.clone(), tries: 1 }, schedule.priority, now + step * steps);
+        }
+        if first { schedule.step() } else { schedule.every }
+    }
+}
