@@ -1,4 +1,27 @@
+//! A caching sidecar proxy: the nodes of a fleet share Redis and ask the origin once.
+//!
+//! The library exists for the binary and its tests, and is no stable interface.
+//! Each module imports only those below it:
+//!
+//! | module | job |
+//! |---|---|
+//! | [`cli`] | arguments and subcommands |
+//! | [`server`] | wiring, listeners, reload, drain |
+//! | [`admin`] | health, metrics, inspection, the dashboard |
+//! | [`proxy`] | one request: look it up, and respond or pass it on |
+//! | [`purge`] | applies, logs and confirms purges |
+//! | [`refresh`] | the queues' workers, and schedules |
+//! | [`fill`] | one fetch per key: flight, lease, origin limits |
+//! | [`origin`] | fetching |
+//! | [`fleet`] | everything in Redis |
+//! | [`memory`] | this node's entries, and its table of purges |
+//! | [`metrics`], [`events`], [`clock`], [`body`], [`tls`] | what the modules above share |
+//! | [`config`] | YAML and flags in, validated rules out |
+//! | [`policy`] | the rules of caching, with no I/O |
+
+pub mod admin;
 pub mod body;
+pub mod cli;
 pub mod clock;
 pub mod config;
 pub mod events;
@@ -8,6 +31,8 @@ pub mod memory;
 pub mod metrics;
 pub mod origin;
 pub mod policy;
+pub mod proxy;
 pub mod purge;
 pub mod refresh;
+pub mod server;
 pub mod tls;

@@ -1,0 +1,56 @@
+//! Who may use the admin API.
+
+use std::net::IpAddr;
+
+use http::StatusCode;
+use http::header::{self, HeaderMap};
+use http::uri::Authority;
+
+use super::Refused;
+use crate::config::{Address, Secret};
+use crate::policy::fields;
+
+pub fn check(headers: &HeaderMap, token: Option<&Secret>, bound: &Address) -> Result<(), Refused> {
+    match token {
+        Some(token) if bears(headers, token) => Ok(()),
+        Some(_) => {
+            Err(Refused(StatusCode::UNAUTHORIZED, "send the admin token as `Authorization: Bearer TOKEN`".into()))
+        }
+        None => check_local(headers, bound).map_err(|cause| Refused(StatusCode::FORBIDDEN, cause.into())),
+    }
+}
+
+fn bears(headers: &HeaderMap, token: &Secret) -> bool {
+    let given = fields::bytes(headers, header::AUTHORIZATION).and_then(|value| value.split_at_checked("Bearer ".len()));
+    // BLAKE3's hashes compare in constant time, and hide the token's length too.
+    given.is_some_and(|(scheme, given)| {
+        scheme.eq_ignore_ascii_case(b"Bearer ")
+            && blake3::hash(given.trim_ascii()) == blake3::hash(token.expose().as_bytes())
+    })
+}
+
+/// The peer's address proves nothing: a service mesh makes remote peers look local.
+fn check_local(headers: &HeaderMap, bound: &Address) -> Result<(), &'static str> {
+    let Address::Tcp(address) = bound else { return Ok(()) };
+    if !address.ip().is_loopback() {
+        return Err("the admin listener is not bound to loopback, so it needs admin.token");
+    }
+    // A page can point a name of its own at 127.0.0.1, and is then of the same origin as this API.
+    let host = fields::bytes(headers, header::HOST);
+    let is_loopback = |host: Authority| {
+        host.host().eq_ignore_ascii_case("localhost")
+            || host.host().trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    };
+    if host.is_some_and(|host| !Authority::try_from(host).is_ok_and(is_loopback)) {
+        return Err("without admin.token, the Host must be localhost or a loopback address");
+    }
+    let foreign_origin = fields::bytes(headers, header::ORIGIN)
+        .is_some_and(|origin| host.is_none() || origin.strip_prefix(b"http://") != host);
+    let foreign_site =
+        fields::bytes(headers, "sec-fetch-site").is_some_and(|site| !matches!(site, b"same-origin" | b"none"));
+    if foreign_origin || foreign_site {
+        Err("without admin.token, another site's page cannot use the admin API")
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,134 @@
+//! `/entries` and `/tags`.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::rankings::LONGEST_WINDOW;
+use super::{Admin, Answer, Refused, bad_request, ok};
+use crate::clock;
+use crate::policy::stored::Summary;
+use crate::policy::{Id, Selector, Time};
+use crate::purge::PurgeRequest;
+
+const LONGEST_PAGE: usize = 1000;
+
+pub fn page_size(limit: Option<usize>) -> Result<usize, Refused> {
+    Some(limit.unwrap_or(100))
+        .filter(|limit| (1..=LONGEST_PAGE).contains(limit))
+        .ok_or_else(|| bad_request(format!("limit: must be from 1 to {LONGEST_PAGE}")))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct EntriesQuery {
+    url: Vec<String>,
+    tag: Vec<String>,
+    all_tag: Vec<String>,
+    limit: Option<usize>,
+    cursor: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TagsQuery {
+    limit: Option<usize>,
+}
+
+/// The number of tags, and the largest with their entry counts.
+type Counted = (usize, Vec<(String, u64)>);
+
+/// The last count, and until when it is reused. Counting reads every entry's summary, so a large one is made seldom.
+#[derive(Default)]
+pub struct TagCounts(Mutex<Option<(Arc<Counted>, Instant)>>);
+
+impl Admin {
+    pub(super) async fn entries(&self, query: EntriesQuery) -> Answer {
+        let limit = page_size(query.limit)?;
+        let after = query
+            .cursor
+            .map(|cursor| cursor.parse::<Id>())
+            .transpose()
+            .map_err(|_| bad_request("cursor: pass the `next` of an earlier page"))?;
+        let selection =
+            PurgeRequest { urls: query.url, tags: query.tag, all_tags: query.all_tag, ..Default::default() };
+        let mut selectors = selection.selectors(&self.proxy.cache.site.load()).map_err(bad_request)?;
+        selectors.extend(selectors.is_empty().then_some(Selector::Everything));
+
+        // Keeps one more than a page, which shows whether another follows.
+        let keep = move |(total, page): &mut (u64, BTreeMap<Id, Summary>), summary: Summary| {
+            *total += 1;
+            if after.is_none_or(|after| summary.id > after)
+                && page.insert(summary.id, summary).is_none()
+                && page.len() > limit + 1
+            {
+                page.pop_last();
+            }
+        };
+        let (total, page) = self.proxy.purger.fold(selectors, Default::default(), keep).await?;
+        let next = page.keys().nth(limit - 1).filter(|_| page.len() > limit).map(Id::to_string);
+        let mut hits = HashMap::new();
+        for (ranked, count) in self.ranked(LONGEST_WINDOW).await? {
+            *hits.entry(ranked.url).or_insert(0) += count;
+        }
+        let entries: Vec<_> = page.values().take(limit).map(|summary| describe(summary, &hits)).collect();
+        ok(&json!({"total": total, "next": next, "entries": entries}))
+    }
+
+    pub(super) async fn tags(&self, query: TagsQuery) -> Answer {
+        let limit = page_size(query.limit)?;
+        let (total, counts) = &*self.count_tags().await?;
+        let mut hits = HashMap::new();
+        for (ranked, count) in self.ranked(LONGEST_WINDOW).await? {
+            ranked.tags.into_iter().for_each(|tag| *hits.entry(tag).or_insert(0) += count);
+        }
+        let tags = counts
+            .iter()
+            .take(limit)
+            .map(|(tag, entries)| json!({"tag": tag, "entries": entries, "hits": hits.get(tag).unwrap_or(&0)}));
+        ok(&json!({"total": total, "tags": Vec::from_iter(tags)}))
+    }
+
+    async fn count_tags(&self) -> Result<Arc<Counted>, Refused> {
+        let mut last = self.tags.0.lock().await;
+        if let Some((counted, _)) = last.as_ref().filter(|(_, until)| Instant::now() < *until) {
+            return Ok(counted.clone());
+        }
+        let started = Instant::now();
+        let count = |(entries, counts): &mut (u32, HashMap<String, u64>), summary: Summary| {
+            *entries += 1;
+            summary.about().tags.into_iter().for_each(|tag| *counts.entry(tag.into()).or_default() += 1);
+        };
+        let (entries, counts) = self.proxy.purger.fold(vec![Selector::Everything], Default::default(), count).await?;
+        let (total, mut counts) = (counts.len(), Vec::from_iter(counts));
+        counts.sort_unstable_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
+        counts.truncate(LONGEST_PAGE);
+        let counted = Arc::new((total, counts));
+        let reused_for = if entries > 10_000 { started.elapsed() * 50 } else { Duration::ZERO };
+        *last = Some((counted.clone(), Instant::now() + reused_for));
+        Ok(counted)
+    }
+}
+
+fn describe(summary: &Summary, hits: &HashMap<String, u64>) -> Value {
+    let (about, now) = (summary.about(), Time(clock::unix_ms()));
+    let (url, ttl) = (about.url(), Time(summary.fresh_until).seconds_from(now));
+    json!({
+        "id": summary.id.to_string(),
+        "hits": hits.get(&url).unwrap_or(&0),
+        "url": url,
+        "route": about.route,
+        "status": summary.facts.status,
+        "state": if ttl >= 0 { "fresh" } else { "stale" },
+        "null": summary.facts.null,
+        "size": summary.size,
+        "age": now.since(Time(summary.born)).as_secs(),
+        "ttl": ttl,
+        "tags": about.tags,
+    })
+}

@@ -1,0 +1,44 @@
+//! `/events`.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{self, HeaderMap};
+use http::{Response, StatusCode};
+use http_body_util::StreamBody;
+use hyper::body::Frame;
+use tokio_util::sync::CancellationToken;
+
+use super::{json, respond};
+use crate::body::Body;
+use crate::events;
+use crate::policy::fields;
+
+/// Listeners poll, so that recording an event never wakes anyone.
+const POLL: Duration = Duration::from_millis(100);
+/// A comment this often keeps proxies from closing a quiet stream.
+const QUIET_POLLS: u32 = 150;
+
+pub fn events(headers: &HeaderMap, stopping: CancellationToken) -> Response<Body> {
+    if !fields::list(headers, header::ACCEPT).any(|accepted| accepted.starts_with(b"text/event-stream")) {
+        return json(StatusCode::OK, &json!({"events": events::after(0)}));
+    }
+    let pieces = futures_util::stream::unfold((None, stopping), |(seen, stopping)| async move {
+        let mut fresh = events::after(seen.unwrap_or(0));
+        for _ in 0..QUIET_POLLS {
+            if !fresh.is_empty() || seen.is_none() {
+                break;
+            }
+            stopping.run_until_cancelled(tokio::time::sleep(POLL)).await?;
+            fresh = events::after(seen.unwrap_or(0));
+        }
+        let text: String = fresh.iter().map(|event| format!("id: {}\ndata: {}\n\n", event.seq, json!(event))).collect();
+        let piece = if text.is_empty() { Bytes::from_static(b":\n\n") } else { text.into() };
+        Some((
+            Ok::<_, Infallible>(Frame::data(piece)),
+            (fresh.last().map(|event| event.seq).or(seen).or(Some(0)), stopping),
+        ))
+    });
+    respond(StatusCode::OK, "text/event-stream", Body::boxed(StreamBody::new(pieces)))
+}

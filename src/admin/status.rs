@@ -1,0 +1,54 @@
+//! `/status` and `/metrics`.
+
+use http::{Response, StatusCode};
+use serde_json::{Value, json};
+
+use super::{Admin, respond};
+use crate::body::Body;
+use crate::clock;
+use crate::metrics::METRICS;
+
+impl Admin {
+    pub(super) fn status(&self) -> Value {
+        let cache = &self.proxy.cache;
+        let (size, entries) = cache.memory.usage();
+        let [node, fleet] = self.proxy.refresher.backlogs();
+        let mut nodes = cache.redis.as_ref().map(|fleet| fleet.members()).unwrap_or_default();
+        if !nodes.contains(&self.node) {
+            nodes.push(self.node.clone());
+        }
+        json!({
+            "node": self.node,
+            "version": env!("CARGO_PKG_VERSION"),
+            "uptime": self.started.elapsed().as_secs(),
+            "nodes": nodes,
+            "redis": cache.redis.as_ref().map(|fleet| json!({"up": fleet.is_up(), "namespace": fleet.namespace(), "error": fleet.error()})),
+            "queue": {"node": node.depth, "fleet": fleet.depth},
+            "memory": {"size": size, "max_size": METRICS.memory_max_bytes.get(), "entries": entries},
+            "fills": METRICS.fills.get(),
+            "requests": METRICS.requests_by_result(),
+            "origin_requests": METRICS.origin_requests(),
+        })
+    }
+
+    /// Gauges of things that are known anyway are read now, and cost nothing in between.
+    pub(super) fn metrics(&self) -> Response<Body> {
+        let cache = &self.proxy.cache;
+        let (size, entries) = cache.memory.usage();
+        METRICS.memory_bytes.set(size as i64);
+        METRICS.memory_entries.set(entries as i64);
+        METRICS.tasks.set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64);
+        METRICS.members.set(cache.redis.as_ref().map_or(1, |fleet| fleet.size().into()));
+        if let Some(fleet) = &cache.redis {
+            METRICS.redis_up.with_label_values::<&str>(&[]).set(fleet.is_up().into());
+        }
+        for (queue, backlog) in ["node", "fleet"].into_iter().zip(self.proxy.refresher.backlogs()) {
+            METRICS.queue_depth.with_label_values(&[queue]).set(backlog.depth);
+            METRICS.queue_age.with_label_values(&[queue]).set(backlog.overdue);
+        }
+        for lane in &cache.site.load().lanes {
+            METRICS.breaker_open.with_label_values(&[&lane.route.name]).set(lane.breaker.is_open(clock::now()).into());
+        }
+        respond(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", METRICS.encode())
+    }
+}

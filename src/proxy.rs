@@ -1,0 +1,218 @@
+//! One request: look it up, and respond or pass it on.
+
+mod miss;
+mod pass;
+mod respond;
+mod status;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::{HeaderMap, Method, Response};
+use http_body_util::BodyExt;
+use hyper::body::Body as _;
+use hyper::upgrade::OnUpgrade;
+
+use crate::body::Body;
+use crate::fill::{Cache, Cause, Lane, Order, Site};
+use crate::fleet::Tallying;
+use crate::metrics::{METRICS, Served};
+use crate::policy::{Bypass, Counted, Entry, Job, Read, Request, Time, Traits, Url, Vary, coding};
+use crate::purge::Purger;
+use crate::refresh::Refresher;
+use crate::{clock, origin};
+use respond::Shape;
+use status::{Reply, Status, Tier};
+
+pub use status::Rejection;
+
+pub struct Proxy {
+    pub cache: Arc<Cache>,
+    pub refresher: Arc<Refresher>,
+    pub purger: Arc<Purger>,
+}
+
+/// A hit in memory is answered on the spot, and so pays for no future.
+pub enum Handled {
+    Now(Response<Body>),
+    Later(BoxFuture<'static, Response<Body>>),
+}
+
+/// A request that cannot be answered on the spot.
+struct Visit {
+    proxy: Arc<Proxy>,
+    site: Arc<Site>,
+    lane: Arc<Lane>,
+    started: Instant,
+}
+
+impl Proxy {
+    pub fn handle(self: &Arc<Proxy>, request: http::Request<Body>, peer: Option<IpAddr>) -> Handled {
+        let (started, site) = (Instant::now(), self.cache.site.load());
+        let (mut parts, body) = request.into_parts();
+        let upgrade = if parts.extensions.is_empty() { None } else { parts.extensions.remove::<OnUpgrade>() };
+        let request = match Request::new(parts, peer) {
+            Ok(request) => request,
+            Err(malformed) => return Handled::Now(self.reject(Rejection::Malformed(malformed))),
+        };
+        let resolved = site.resolve(&request, !body.is_end_stream());
+        let (lane, traits) = (resolved.lane, resolved.traits);
+        let rejection = if request.target().len() > Url::LONGEST_TARGET {
+            Some(Rejection::UrlTooLong)
+        } else if traits.via && origin::has_looped(&request.headers) {
+            Some(Rejection::Loop)
+        } else {
+            (!resolved.valid).then_some(Rejection::Params)
+        };
+        if let Some(rejection) = rejection {
+            return Handled::Now(finish(lane, Reply::rejected(rejection), started));
+        }
+
+        let visit = || Visit { proxy: self.clone(), site: Arc::clone(&site), lane: lane.clone(), started };
+        let counts_hits = lane.route.rate_limits.iter().any(|limit| limit.count == Counted::Requests);
+        if traits.bypass.is_some() || request.method == Method::POST || counts_hits {
+            let visit = visit();
+            return Handled::Later(Box::pin(async move {
+                finish(&visit.lane, visit.admit(request, traits, body, upgrade).await, started)
+            }));
+        }
+
+        let (mut read, now) = (Read::new(request, traits, Bytes::new(), &lane.route), clock::at(started));
+        let found = self.cache.memory.find(&read, None, now);
+        if let Some(entry) = found
+            .entry
+            .as_ref()
+            .filter(|entry| entry.is_usable(now) && (entry.facts.public || !read.is_guarded(&lane.route)))
+            && let Some(form) = self.ready_form(entry, &read)
+        {
+            self.cache.memory.count_hit(entry);
+            self.keep_fresh(&site, lane, &read, entry, found.vary.as_ref(), now);
+            let shape = Shape::of(form.as_ref().unwrap_or(entry), &read);
+            // hyper parses the next request into the map that it gets back, so a hit allocates no map.
+            let mut headers = std::mem::take(&mut read.request.headers);
+            headers.clear();
+            return Handled::Now(finish(lane, hit(entry, form.as_ref(), shape, headers, Tier::Memory, now), started));
+        }
+        let visit = visit();
+        Handled::Later(Box::pin(
+            async move { finish(&visit.lane, visit.read(Arc::new(read), Some(found)).await, started) },
+        ))
+    }
+
+    /// Answers a request that never gets as far as a route.
+    pub fn reject(&self, rejection: Rejection) -> Response<Body> {
+        finish(&self.cache.site.load().lanes[0], Reply::rejected(rejection), Instant::now())
+    }
+
+    /// The entry's other coding if the client is to get that, or `Some(None)` for the entry itself. `None` if it takes work.
+    fn ready_form(&self, entry: &Entry, read: &Read) -> Option<Option<Arc<Entry>>> {
+        let headers = &read.request.headers;
+        let recoded = if coding::prefers_recoded(entry, headers) { self.cache.memory.recoded(entry)? } else { None };
+        (recoded.is_some() || !coding::needs_decoding(entry, headers)).then_some(recoded)
+    }
+
+    /// Queues a refresh made from a hit, if the entry is stale or near its end.
+    fn keep_fresh(
+        &self,
+        site: &Site,
+        lane: &Arc<Lane>,
+        read: &Read,
+        entry: &Arc<Entry>,
+        vary: Option<&Arc<Vary>>,
+        now: Time,
+    ) {
+        if let Some(due) = entry.claim_refresh(now) {
+            let tags = site.render(&read.request, &lane.route, &lane.route.tags);
+            let order = Order {
+                lane: lane.clone(),
+                read: read.detached().into(),
+                tags,
+                id: entry.id,
+                vary: vary.cloned(),
+                cause: Cause::Refresh(entry.facts.version),
+            };
+            self.refresher.refresh(order, due, now >= entry.fresh_until());
+        }
+    }
+}
+
+/// `form` is the entry in its other coding, if the client is to get that.
+fn hit(entry: &Entry, form: Option<&Arc<Entry>>, shape: Shape, headers: HeaderMap, tier: Tier, now: Time) -> Reply {
+    let ttl = entry.fresh_until().seconds_from(now);
+    let served = match tier {
+        _ if ttl < 0 => Served::Stale,
+        _ if entry.facts.null => Served::Null,
+        Tier::Memory => Served::HitMemory,
+        Tier::Redis => Served::HitRedis,
+    };
+    Reply {
+        response: shape.respond(form.map_or(entry, |form| form), Some(entry.age(now)), headers),
+        status: Status::Hit { ttl, tier },
+        served,
+    }
+}
+
+fn finish(lane: &Lane, reply: Reply, started: Instant) -> Response<Body> {
+    let Reply { mut response, status, served } = reply;
+    if let Status::Own(reason) = status {
+        METRICS.rejections.with_label_values(&[lane.route.name.as_str(), reason]).inc();
+    }
+    status.append_to(response.headers_mut());
+    lane.metrics.count(served);
+    lane.metrics.request_seconds.observe(started.elapsed().as_secs_f64());
+    response
+}
+
+impl Visit {
+    /// Applies the rate limits that come before the cache, then reads or passes.
+    async fn admit(&self, request: Request, traits: Traits, mut body: Body, upgrade: Option<OnUpgrade>) -> Reply {
+        let (cache, route) = (&self.proxy.cache, &self.lane.route);
+        // Anyone can claim to be the kubelet, but only a request that came straight here may be believed.
+        if traits.bypass == Some(Bypass::Probe) && !request.headers.contains_key("x-forwarded-for") {
+            return self.forward(request, body, None, Status::Bypass(Bypass::Probe.into())).await;
+        }
+        let writes = !request.method.is_safe() && !route.reads(&request.method);
+        for counted in [Some(Counted::Requests), writes.then_some(Counted::Writes)].into_iter().flatten() {
+            if let Err(wait) = cache.charge(&self.lane, &request, counted, Tallying::Take).await {
+                return Reply::rejected(Rejection::RateLimit(wait));
+            }
+        }
+        if writes {
+            return self.write(request, body).await;
+        }
+        let mut keyed = Bytes::new();
+        let mut bypass = traits.bypass;
+        if bypass.is_none() && request.method == Method::POST {
+            match Box::pin(tokio::time::timeout(self.lane.timeout(), gather(body))).await {
+                Ok(Some(Ok(whole))) => (keyed, body) = (whole, Body::default()),
+                Ok(Some(Err(too_large))) => (bypass, body) = (Some(Bypass::Body), too_large),
+                Ok(None) | Err(_) => return Reply::rejected(Rejection::Body),
+            }
+        }
+        match bypass {
+            Some(Bypass::Method) => self.pass(request, body, upgrade, Status::Method).await,
+            Some(bypass) => self.pass(request, body, upgrade, Status::Bypass(bypass.into())).await,
+            None => Box::pin(self.read(Arc::new(Read::new(request, traits, keyed, route)), None)).await,
+        }
+    }
+}
+
+/// The whole of a body that is small enough for a key, or else all of it as a stream. `None` if it breaks off.
+async fn gather(mut body: Body) -> Option<Result<Bytes, Body>> {
+    if body.size_hint().lower() > Job::LARGEST_BODY as u64 {
+        return Some(Err(body));
+    }
+    let mut gathered = Vec::new();
+    while let Some(frame) = body.frame().await {
+        gathered.extend_from_slice(&frame.ok()?.into_data().unwrap_or_default());
+        if gathered.len() > Job::LARGEST_BODY {
+            let start = futures_util::stream::iter([Ok(hyper::body::Frame::data(gathered.into()))]);
+            let all = futures_util::StreamExt::chain(start, http_body_util::BodyStream::new(body));
+            return Some(Err(Body::boxed(http_body_util::StreamBody::new(all))));
+        }
+    }
+    Some(Ok(gathered.into()))
+}

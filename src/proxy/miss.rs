@@ -1,0 +1,319 @@
+//! A read that memory cannot answer on the spot: it waits for a fill, and checks that the result is for it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{self, HeaderMap};
+use http::{Method, StatusCode};
+use hyper::body::Body as _;
+
+use super::respond::Shape;
+use super::status::{Forward, Reply, Status, Tier};
+use super::{Rejection, Visit, hit};
+use crate::body::Body;
+use crate::clock;
+use crate::fill::{Cause, Flight, Joined, Order, Outcome, Own, Source, Stream};
+use crate::memory::Found;
+use crate::metrics::{Held, METRICS, Served};
+use crate::policy::{CredentialMode, Entry, Read, Refusal, Vary, coding};
+
+/// Flights that turn out to be for another variant, or overtaken by a purge, before a read fetches alone.
+const MOST_ROUNDS: usize = 8;
+const MOST_WAITERS: i64 = 50_000;
+/// How long a client that has a stale copy waits for an origin that has been failing.
+const PATIENCE_WHEN_FAILING: Duration = Duration::from_millis(500);
+
+/// One read on its way through fills.
+struct Waiter<'a> {
+    visit: &'a Visit,
+    read: Arc<Read>,
+    guarded: bool,
+    /// The latest purge when the request began. It must get nothing that this or an earlier one has purged.
+    began: u64,
+    /// What it has learnt of Vary from a fill.
+    told: Option<Arc<Vary>>,
+    /// Why it must fetch alone, once it has learnt that.
+    unshared: Option<Refusal>,
+    forward: Forward,
+}
+
+impl Visit {
+    /// `found` is what memory held a moment ago, if the caller has looked.
+    pub(super) async fn read(&self, read: Arc<Read>, mut found: Option<Found>) -> Reply {
+        let memory = &self.proxy.cache.memory;
+        let guarded = read.is_guarded(&self.lane.route);
+        let mut waiter = Waiter {
+            visit: self,
+            read,
+            guarded,
+            began: memory.purges.latest(),
+            told: None,
+            unshared: None,
+            forward: Forward::UriMiss,
+        };
+        for round in 1..=MOST_ROUNDS {
+            if round == MOST_ROUNDS {
+                waiter.unshared.get_or_insert(Refusal::Busy);
+            }
+            let found = found.take().unwrap_or_else(|| memory.find(&waiter.read, waiter.told.as_ref(), clock::now()));
+            if let Some(reply) = waiter.round(found).await {
+                return reply;
+            }
+        }
+        waiter.pass(Refusal::Busy.into()).await
+    }
+}
+
+impl Waiter<'_> {
+    fn may_use(&self, entry: &Entry) -> bool {
+        entry.facts.public || !self.guarded
+    }
+
+    /// `None` means that it must start over.
+    async fn round(&mut self, found: Found) -> Option<Reply> {
+        let Visit { proxy, lane, site, .. } = self.visit;
+        let (cache, now) = (&proxy.cache, clock::now());
+        let refreshing = || cache.being_refreshed(found.id).filter(|entry| cache.memory.purges.survives(entry, now));
+        let mut held = found.entry.or_else(refreshing);
+        if held.take_if(|entry| !self.may_use(entry)).is_some() {
+            self.unshared = Some(Refusal::Credentials);
+        }
+        if let Some(entry) = held.as_ref().filter(|entry| entry.is_usable(now)) {
+            return Some(self.hit(entry, Tier::Memory).await);
+        }
+        if self.read.traits.no_store || self.read.traits.only_if_cached {
+            return Some(Box::pin(self.without_filling()).await);
+        }
+        self.forward = match (&held, &found.vary) {
+            (Some(_), _) => Forward::Stale,
+            (None, Some(_)) => Forward::VaryMiss,
+            (None, None) => Forward::UriMiss,
+        };
+
+        // While its origin is failing, a stale copy serves at once, and only one request at a time tries again.
+        let fallback = held.clone().filter(|entry| entry.serves_on_error(now));
+        let failing = fallback.as_ref().filter(|entry| entry.failures() > 0 || lane.breaker.is_open(now));
+        if let Some(entry) = failing.filter(|entry| entry.claim_refresh(now).is_none() || !lane.breaker.allows(now)) {
+            return Some(self.serve(entry, Tier::Memory).await);
+        }
+        if METRICS.waiters.get() >= MOST_WAITERS {
+            return Some(self.overloaded(fallback, Duration::from_secs(1)).await);
+        }
+
+        let unshared = self.unshared.or_else(|| cache.memory.unshared(found.id, self.guarded, now));
+        let tags = site.render(&self.read.request, &lane.route, &lane.route.tags);
+        let order = Order {
+            lane: lane.clone(),
+            read: self.read.clone(),
+            tags,
+            id: found.id,
+            vary: found.vary,
+            cause: Cause::Client(unshared),
+        };
+        let Joined { flight, own } = cache.fill(order, held);
+        let waiting = Held::new(&METRICS.waiters);
+        if let Some(entry) = failing
+            && tokio::time::timeout(PATIENCE_WHEN_FAILING, flight.outcome()).await.is_err()
+            && entry.serves_on_error(clock::now())
+        {
+            return Some(self.serve(entry, Tier::Memory).await);
+        }
+        let outcome = flight.outcome().await;
+        drop(waiting);
+        self.take(&flight, outcome, own.is_some(), own.and_then(|mut own| own.try_recv().ok())).await
+    }
+
+    async fn take(&mut self, flight: &Flight, outcome: &Outcome, leads: bool, own: Option<Own>) -> Option<Reply> {
+        let fallback = || {
+            let (purges, now) = (&self.visit.proxy.cache.memory.purges, clock::now());
+            flight
+                .previous()
+                .filter(|entry| self.may_use(entry) && purges.survives(entry, now) && entry.serves_on_error(now))
+        };
+        Some(match (outcome, own) {
+            (_, Some(Own::Limited(wait))) => match fallback() {
+                Some(entry) => self.serve(&entry, Tier::Memory).await,
+                None => Reply::rejected(Rejection::RateLimit(wait)),
+            },
+            (Outcome::Entry(entry, source), own) => {
+                self.check(flight, entry, own.is_some())?;
+                match source {
+                    Source::Memory | Source::Redis | Source::Fleet if !entry.is_usable(clock::now()) => return None,
+                    Source::Memory => self.hit(entry, Tier::Memory).await,
+                    Source::Redis => self.hit(entry, Tier::Redis).await,
+                    Source::Fleet => self.filled(entry, None, false).await,
+                    Source::Origin(status) => self.filled(entry, own, *status == StatusCode::NOT_MODIFIED).await,
+                }
+            }
+            (Outcome::Streaming(head, stream), own) => {
+                self.check(flight, head, own.is_some())?;
+                Box::pin(self.follow(head, stream, own)).await?
+            }
+            (Outcome::Failed(failure), own) => match (fallback(), own) {
+                (Some(entry), _) => {
+                    let reply = self.serve(&entry, Tier::Memory).await;
+                    let Status::Hit { ttl: ttl @ ..0, .. } = reply.status else { return Some(reply) };
+                    Reply { status: Status::Rescued { ttl, status: failure.status }, ..reply }
+                }
+                (None, Some(Own::Response(response))) => {
+                    Reply::passed(response, Status::Failed(self.forward, failure.detail))
+                }
+                (None, _) => Reply::failed(*failure, Status::Failed(self.forward, failure.detail)),
+            },
+            (Outcome::Overloaded(overloaded), _) => self.overloaded(fallback(), overloaded.retry_after).await,
+            (Outcome::Unshared { refusal, .. }, Some(Own::Response(response))) => {
+                Reply::passed(response, Status::Bypass((*refusal).into()))
+            }
+            (_, Some(Own::Response(response))) => Reply::passed(response, Status::Bypass(Refusal::Partial.into())),
+            (Outcome::Unshared { refusal, guarded }, _) => {
+                if leads || self.guarded || !guarded {
+                    self.unshared = Some(*refusal);
+                }
+                return None;
+            }
+            (Outcome::Varies(vary), _) => {
+                self.told = Some(vary.clone());
+                return None;
+            }
+            (Outcome::Again, _) => return None,
+        })
+    }
+
+    /// Whether a fill's entry is for this request. If not, notes why for the next round.
+    fn check(&mut self, flight: &Flight, entry: &Entry, fetched_for_it: bool) -> Option<()> {
+        if fetched_for_it {
+            return Some(());
+        }
+        if let Some(vary) = Vary::mismatch(entry, &self.read) {
+            self.told = Some(vary.into());
+            return None;
+        }
+        if !self.may_use(entry) || !entry.facts.shareable {
+            self.unshared = Some(if self.may_use(entry) { Refusal::Expired } else { Refusal::Credentials });
+            return None;
+        }
+        let (purges, now) = (&self.visit.proxy.cache.memory.purges, clock::now());
+        (self.began <= flight.stamp() || (purges.survives(entry, now) && !entry.is_softened())).then_some(())
+    }
+
+    /// The entry's other coding if this client is to get that. `Err` if it can read neither form.
+    async fn form(&self, entry: &Arc<Entry>, may_compress: bool) -> Result<Option<Arc<Entry>>, Reply> {
+        let (proxy, headers) = (&self.visit.proxy, &self.read.request.headers);
+        let needed = coding::needs_decoding(entry, headers);
+        let mut form = proxy.ready_form(entry, &self.read).flatten();
+        if form.is_none() && coding::prefers_recoded(entry, headers) && (needed || may_compress) {
+            let (cache, entry, limit) = (proxy.cache.clone(), entry.clone(), self.visit.lane.route.entry_size);
+            form = tokio::task::spawn_blocking(move || cache.memory.recode(&entry, limit)).await.ok().flatten();
+        }
+        if needed && form.is_none() { Err(self.pass("coding").await) } else { Ok(form) }
+    }
+
+    /// Serves an entry, and sees to its refresh.
+    async fn hit(&self, entry: &Arc<Entry>, tier: Tier) -> Reply {
+        let Visit { proxy, lane, site, .. } = self.visit;
+        let vary = (entry.id != self.read.key).then(|| Arc::new(Vary::parse(entry.about().vary)));
+        proxy.keep_fresh(site, lane, &self.read, entry, vary.as_ref(), clock::now());
+        self.serve(entry, tier).await
+    }
+
+    async fn serve(&self, entry: &Arc<Entry>, tier: Tier) -> Reply {
+        self.visit.proxy.cache.memory.count_hit(entry);
+        // What comes from Redis may not stay in memory, and would be compressed for every client.
+        match Box::pin(self.form(entry, tier == Tier::Memory)).await {
+            Ok(form) => hit(
+                entry,
+                form.as_ref(),
+                Shape::of(form.as_ref().unwrap_or(entry), &self.read),
+                HeaderMap::new(),
+                tier,
+                clock::now(),
+            ),
+            Err(reply) => reply,
+        }
+    }
+
+    async fn filled(&self, entry: &Arc<Entry>, own: Option<Own>, confirmed: bool) -> Reply {
+        match Box::pin(self.form(entry, false)).await {
+            Ok(form) => self.fresh_from_fill(form.as_ref().unwrap_or(entry), own, confirmed),
+            Err(reply) => reply,
+        }
+    }
+
+    fn fresh_from_fill(&self, entry: &Arc<Entry>, own: Option<Own>, confirmed: bool) -> Reply {
+        let (status, served, withheld) = match own {
+            Some(Own::Stored(withheld, _)) => {
+                (Status::Stored { forward: self.forward, confirmed }, Served::Miss, withheld)
+            }
+            _ => {
+                self.visit.proxy.cache.memory.count_hit(entry);
+                (Status::Collapsed(self.forward), Served::Collapsed, HeaderMap::new())
+            }
+        };
+        let age = Some(entry.age(clock::now())).filter(|&age| age > 0);
+        Reply { response: Shape::of(entry, &self.read).respond(entry, age, withheld), status, served }
+    }
+
+    /// Answers from a body that is still arriving.
+    async fn follow(&mut self, head: &Arc<Entry>, stream: &Arc<Stream>, mut own: Option<Own>) -> Option<Reply> {
+        let request = &self.read.request;
+        let reader = match &mut own {
+            Some(Own::Stored(_, reader)) => reader.take(),
+            _ => stream.reader(),
+        };
+        let shape = Shape::of(head, &self.read);
+        let needs_whole = coding::needs_decoding(head, &request.headers)
+            || (self.read.traits.ranged && request.method == Method::GET && shape != Shape::Unmodified);
+        let Some(reader) = reader.filter(|_| !needs_whole) else {
+            return match stream.entry().await {
+                Some(entry) => Some(self.filled(&entry, own, false).await),
+                None => {
+                    self.unshared = Some(Refusal::TooLarge);
+                    None
+                }
+            };
+        };
+        let mut reply = self.fresh_from_fill(head, own, false);
+        let length = reader.size_hint().exact();
+        match (shape, length) {
+            (Shape::Whole, _) => *reply.response.body_mut() = Body::boxed(reader),
+            (Shape::Head, Some(length)) => {
+                drop(reply.response.headers_mut().insert(header::CONTENT_LENGTH, length.into()))
+            }
+            _ => drop(reply.response.headers_mut().remove(header::CONTENT_LENGTH)),
+        }
+        Some(reply)
+    }
+
+    async fn overloaded(&self, fallback: Option<Arc<Entry>>, retry_after: Duration) -> Reply {
+        match fallback {
+            Some(entry) => self.serve(&entry, Tier::Memory).await,
+            None => Reply::rejected(Rejection::Overloaded(retry_after)),
+        }
+    }
+
+    /// RFC 9111 §5.2.1.5 and §5.2.1.7: such a request may use what is stored, and must not add to it.
+    async fn without_filling(&self) -> Reply {
+        match self
+            .visit
+            .proxy
+            .cache
+            .peek(&self.read)
+            .await
+            .filter(|entry| self.may_use(entry) && entry.is_usable(clock::now()))
+        {
+            Some(entry) => self.serve(&entry, Tier::Redis).await,
+            None if self.read.traits.only_if_cached => Reply::rejected(Rejection::OnlyIfCached),
+            None => self.pass("request-no-store").await,
+        }
+    }
+
+    async fn pass(&self, detail: &'static str) -> Reply {
+        let pass =
+            self.visit.pass(self.read.request.clone(), self.read.body.clone().into(), None, Status::Bypass(detail));
+        let mut reply = Box::pin(pass).await;
+        if self.visit.lane.route.credentials.mode == CredentialMode::Strip {
+            reply.response.headers_mut().remove(header::SET_COOKIE);
+        }
+        reply
+    }
+}

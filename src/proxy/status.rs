@@ -1,0 +1,157 @@
+//! Cache-Status (RFC 9211), and the responses that herdgate makes itself.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use http::{Response, StatusCode};
+
+use crate::body::Body;
+use crate::fill::Failure;
+use crate::metrics::Served;
+use crate::policy::{Malformed, Url};
+
+const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tier {
+    Memory,
+    Redis,
+}
+
+/// Why the cache could not answer by itself.
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Forward {
+    UriMiss,
+    VaryMiss,
+    Stale,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Status {
+    Hit {
+        ttl: i64,
+        tier: Tier,
+    },
+    /// `confirmed` if the origin answered 304.
+    Stored {
+        forward: Forward,
+        confirmed: bool,
+    },
+    Collapsed(Forward),
+    /// A stale copy, served because the origin failed.
+    Rescued {
+        ttl: i64,
+        status: StatusCode,
+    },
+    Failed(Forward, &'static str),
+    Method,
+    Bypass(&'static str),
+    /// herdgate answered by itself, for this reason.
+    Own(&'static str),
+}
+
+impl Status {
+    /// After the members of any caches nearer the origin.
+    pub fn append_to(self, headers: &mut HeaderMap) {
+        let mut text = String::with_capacity(64);
+        text.push_str("herdgate; ");
+        let name = <&str>::from;
+        let _ = match self {
+            Status::Hit { ttl, tier } => {
+                text.extend([
+                    "hit; ttl=",
+                    itoa::Buffer::new().format(ttl),
+                    if tier == Tier::Memory { "; detail=memory" } else { "; detail=redis" },
+                ]);
+                Ok(())
+            }
+            Status::Stored { forward, confirmed } => {
+                write!(text, "fwd={}; {}stored", name(forward), if confirmed { "fwd-status=304; " } else { "" })
+            }
+            Status::Collapsed(forward) => write!(text, "fwd={}; collapsed", name(forward)),
+            Status::Rescued { ttl, status } => {
+                write!(text, "fwd=stale; fwd-status={}; ttl={ttl}; detail=stale-if-error", status.as_u16())
+            }
+            Status::Failed(forward, detail) => write!(text, "fwd={}; detail={detail}", name(forward)),
+            Status::Method => write!(text, "fwd=method"),
+            Status::Bypass(detail) => write!(text, "fwd=bypass; detail={detail}"),
+            Status::Own(detail) => write!(text, "detail={detail}"),
+        };
+        if let Ok(value) = HeaderValue::try_from(text) {
+            let _ = headers.try_append(CACHE_STATUS, value);
+        }
+    }
+}
+
+/// Why herdgate answers a request without the origin or the cache.
+#[derive(Clone, Copy, Debug, thiserror::Error, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Rejection {
+    #[error("{0}")]
+    Malformed(Malformed),
+    #[error("the URL is longer than {} bytes", Url::LONGEST_TARGET)]
+    UrlTooLong,
+    #[error("the request has been through this node before: the origin leads back to it")]
+    Loop,
+    #[error("not found")]
+    Params,
+    #[error("the request's body was cut short, malformed or stalled")]
+    Body,
+    #[error("too many requests")]
+    RateLimit(Duration),
+    #[error("the origin is at its limit")]
+    Overloaded(Duration),
+    #[error("nothing is cached for this request")]
+    OnlyIfCached,
+}
+
+pub struct Reply {
+    pub response: Response<Body>,
+    pub status: Status,
+    pub served: Served,
+}
+
+fn generated(status: StatusCode, text: String, retry_after: Option<Duration>) -> Response<Body> {
+    let mut response = Response::new(Body::from(text + "\n"));
+    *response.status_mut() = status;
+    let headers = response.headers_mut();
+    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    headers.extend(retry_after.map(|wait| (header::RETRY_AFTER, HeaderValue::from(wait.as_secs_f64().ceil() as u64))));
+    response
+}
+
+impl Reply {
+    pub fn rejected(rejection: Rejection) -> Reply {
+        let (status, retry_after) = match rejection {
+            Rejection::Malformed(_) | Rejection::Body => (StatusCode::BAD_REQUEST, None),
+            Rejection::UrlTooLong => (StatusCode::URI_TOO_LONG, None),
+            Rejection::Loop => (StatusCode::LOOP_DETECTED, None),
+            Rejection::Params => (StatusCode::NOT_FOUND, None),
+            Rejection::RateLimit(wait) => (StatusCode::TOO_MANY_REQUESTS, Some(wait)),
+            Rejection::Overloaded(wait) => (StatusCode::SERVICE_UNAVAILABLE, Some(wait)),
+            Rejection::OnlyIfCached => (StatusCode::GATEWAY_TIMEOUT, None),
+        };
+        let mut response = generated(status, rejection.to_string(), retry_after);
+        if matches!(rejection, Rejection::Malformed(_)) {
+            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        Reply { response, status: Status::Own(rejection.into()), served: Served::Rejected }
+    }
+
+    /// With a body of herdgate's own, since an error page may hold the data of the client that it was made for.
+    pub fn failed(failure: Failure, status: Status) -> Reply {
+        Reply {
+            response: generated(failure.status, failure.status.to_string(), failure.retry_after),
+            status,
+            served: Served::Error,
+        }
+    }
+
+    pub fn passed(response: Response<Body>, status: Status) -> Reply {
+        let served = if crate::policy::is_failure(response.status()) { Served::Error } else { Served::Pass };
+        Reply { response, status, served }
+    }
+}

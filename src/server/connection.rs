@@ -1,0 +1,257 @@
+//! Accepts connections on one port, and serves HTTP/1 or HTTP/2 on each.
+
+use std::convert::Infallible;
+use std::future::{Ready, poll_fn, ready};
+use std::net::IpAddr;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Either};
+use http::{Request, Response};
+use hyper::body::{Frame, Incoming, SizeHint};
+use hyper::server::conn::{http1, http2};
+use hyper::service::Service;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::listener::{Listener, Stream};
+use super::socket::Socket;
+use super::watchdog::{Busy, Order, Watchdog, Watched};
+use crate::admin::Admin;
+use crate::body::{Body, BoxError};
+use crate::events::{self, Kind};
+use crate::metrics::{Held, METRICS};
+use crate::proxy::{Handled, Proxy};
+
+const LARGEST_HEAD: usize = 64 * 1024;
+const MOST_CONNECTIONS: usize = 100_000;
+/// A stopping node answers what idle connections send for this long, so that it closes none under a request on its way.
+const WINDS_DOWN: Duration = Duration::from_secs(1);
+
+pub enum Handler {
+    Proxy { proxy: Arc<Proxy>, access_log: bool },
+    Admin(Arc<Admin>),
+}
+
+pub struct Port {
+    handler: Handler,
+    http1: http1::Builder,
+    http2: http2::Builder<TokioExecutor>,
+    watchdog: Watchdog,
+}
+
+impl Handler {
+    fn handle(&self, request: Request<Body>, peer: Option<IpAddr>) -> Handled {
+        match self {
+            Handler::Proxy { proxy, access_log: false } => proxy.handle(request, peer),
+            Handler::Proxy { proxy, access_log: true } => {
+                Handled::Later(Box::pin(logged(proxy.clone(), request, peer)))
+            }
+            Handler::Admin(admin) => {
+                let admin = admin.clone();
+                Handled::Later(Box::pin(async move { admin.handle(request).await }))
+            }
+        }
+    }
+}
+
+/// The query is left out, since it may hold a secret.
+async fn logged(proxy: Arc<Proxy>, request: Request<Body>, peer: Option<IpAddr>) -> Response<Body> {
+    let (started, method, uri) = (Instant::now(), request.method().clone(), request.uri().clone());
+    let response = match proxy.handle(request, peer) {
+        Handled::Now(response) => response,
+        Handled::Later(response) => response.await,
+    };
+    let cache = response.headers().get_all("cache-status").iter().next_back().and_then(|status| status.to_str().ok());
+    let (status, ms) = (response.status().as_u16(), started.elapsed().as_micros() as f64 / 1000.0);
+    tracing::info!(target: "access", peer = peer.map(tracing::field::display), %method, path = uri.path(), status, ms, cache, "request");
+    response
+}
+
+impl Port {
+    pub fn new(handler: Handler) -> Arc<Port> {
+        let (mut http1, mut http2) = (http1::Builder::new(), http2::Builder::new(TokioExecutor::new()));
+        http1.header_read_timeout(None).max_buf_size(256 * 1024).max_header_size(LARGEST_HEAD);
+        http2.timer(TokioTimer::new()).max_header_list_size(LARGEST_HEAD as u32).max_concurrent_streams(1024);
+        Arc::new(Port { handler, http1, http2, watchdog: Watchdog::default() })
+    }
+
+    pub async fn watch(self: Arc<Port>) {
+        self.watchdog.run().await;
+    }
+
+    /// Takes in what the kernel has already accepted before it closes the listener.
+    pub async fn accept(self: Arc<Port>, listener: Listener, stop: CancellationToken) {
+        let mut stopped = pin!(stop.cancelled());
+        loop {
+            let accepted = tokio::select! {
+                biased;
+                () = &mut stopped => break,
+                accepted = poll_fn(|cx| listener.poll_accept(cx)) => accepted,
+            };
+            let cause = match accepted {
+                Ok(_) if self.watchdog.len() >= MOST_CONNECTIONS => format!("there are {MOST_CONNECTIONS} already"),
+                Ok((stream, peer)) => {
+                    self.spawn(stream, peer);
+                    continue;
+                }
+                Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => continue,
+                Err(error) => error.to_string(),
+            };
+            events::warn(Kind::Failure, listener.address().to_string(), format!("cannot accept a connection: {cause}"));
+            self.watchdog.shed_idle();
+            sleep(Duration::from_millis(20)).await;
+        }
+        tokio::task::yield_now().await;
+        while let Some(Ok((stream, peer))) =
+            tokio::task::unconstrained(poll_fn(|cx| listener.poll_accept(cx))).now_or_never()
+        {
+            self.spawn(stream, peer);
+        }
+    }
+
+    /// Returns when every connection has finished its requests and closed.
+    pub async fn drain(&self) {
+        let closed = || async {
+            while self.watchdog.len() > 0 {
+                sleep(Duration::from_millis(10)).await;
+            }
+        };
+        self.watchdog.tell_all(Order::Wind);
+        let _ = timeout(WINDS_DOWN, closed()).await;
+        self.watchdog.tell_all(Order::Finish);
+        closed().await;
+    }
+
+    fn spawn(self: &Arc<Port>, stream: Stream, peer: Option<IpAddr>) {
+        let watched = Arc::<Watched>::default();
+        let open = Open { port: self.clone(), key: self.watchdog.add(watched.clone()) };
+        tokio::spawn(async move {
+            open.port.serve(stream, peer, watched).await;
+            drop(open)
+        });
+    }
+
+    async fn serve(self: &Arc<Port>, stream: Stream, peer: Option<IpAddr>, watched: Arc<Watched>) {
+        let _counted = matches!(self.handler, Handler::Proxy { .. }).then(|| Held::new(&METRICS.connections));
+        let service = Requests { port: self.clone(), peer, watched: watched.clone() };
+        let socket = TokioIo::new(Socket::new(stream, watched.clone()));
+        poll_fn(|cx| {
+            watched.waker.register(cx.waker());
+            Poll::Ready(())
+        })
+        .await;
+        let mut connection = self.http1.serve_connection(socket, service).with_upgrades();
+        let ended = obey(&watched, Pin::new(&mut connection), |connection| connection.graceful_shutdown()).await;
+        // Trying HTTP/1 first spares its connections the extra read of looking for HTTP/2's preface.
+        if let Some(Err(error)) = ended
+            && error.is_parse_version_h2()
+            && let Some(parts) = connection.into_parts()
+        {
+            let socket = TokioIo::new(parts.io.into_inner().unread(parts.read_buf));
+            let mut connection = Box::pin(self.http2.serve_connection(socket, parts.service));
+            obey(&watched, connection.as_mut(), |connection| connection.graceful_shutdown()).await;
+        }
+    }
+}
+
+/// Drives a connection under the watchdog's orders. `None` if it was told to close.
+async fn obey<C: Future>(
+    watched: &Watched,
+    mut connection: Pin<&mut C>,
+    finish: impl Fn(Pin<&mut C>),
+) -> Option<C::Output> {
+    let mut finishing = false;
+    poll_fn(|cx| {
+        match watched.order() {
+            Order::Close => return Poll::Ready(None),
+            Order::Finish if !std::mem::replace(&mut finishing, true) => finish(connection.as_mut()),
+            _ => {}
+        }
+        connection.as_mut().poll(cx).map(Some)
+    })
+    .await
+}
+
+/// A connection's place in its port's watchdog.
+struct Open {
+    port: Arc<Port>,
+    key: usize,
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        self.port.watchdog.forget(self.key);
+    }
+}
+
+/// Answers the requests of one connection.
+struct Requests {
+    port: Arc<Port>,
+    peer: Option<IpAddr>,
+    watched: Arc<Watched>,
+}
+
+impl Service<Request<Incoming>> for Requests {
+    type Response = Response<Sent>;
+    type Error = Infallible;
+    type Future = Either<Ready<Result<Response<Sent>, Infallible>>, Later>;
+
+    fn call(&self, request: Request<Incoming>) -> Self::Future {
+        self.watched.stir();
+        match self.port.handler.handle(request.map(Body::Incoming), self.peer) {
+            Handled::Now(response) => Either::Left(ready(Ok(sent(response, self.watched.order(), None)))),
+            Handled::Later(response) => Either::Right(Later { response, busy: Some(self.watched.busy()) }),
+        }
+    }
+}
+
+struct Later {
+    response: BoxFuture<'static, Response<Body>>,
+    busy: Option<Busy>,
+}
+
+impl Future for Later {
+    type Output = Result<Response<Sent>, Infallible>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let response = std::task::ready!(self.response.poll_unpin(cx));
+        let busy = self.busy.take();
+        Poll::Ready(Ok(sent(response, busy.as_ref().map_or(Order::Serve, Busy::order), busy)))
+    }
+}
+
+fn sent(mut response: Response<Body>, order: Order, busy: Option<Busy>) -> Response<Sent> {
+    if order != Order::Serve && !response.status().is_informational() {
+        response.headers_mut().insert(http::header::CONNECTION, http::HeaderValue::from_static("close"));
+    }
+    response.map(|body| Sent { body, _busy: busy })
+}
+
+/// A response's body, which keeps its connection busy until hyper has all of it.
+struct Sent {
+    body: Body,
+    _busy: Option<Busy>,
+}
+
+impl hyper::body::Body for Sent {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        Pin::new(&mut self.body).poll_frame(cx)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

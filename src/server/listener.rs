@@ -1,0 +1,74 @@
+//! A TCP or unix listener.
+
+use std::io;
+use std::net::IpAddr;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::task::{Context, Poll};
+
+use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixSocket, UnixStream};
+use tokio_util::either::Either;
+
+use crate::config::Address;
+
+/// Room for a herd. The kernel lowers it to `somaxconn`.
+const BACKLOG: u32 = 16_384;
+
+pub type Stream = Either<TcpStream, UnixStream>;
+
+pub struct Listener {
+    socket: Either<TcpListener, UnixListener>,
+    address: Address,
+}
+
+impl Listener {
+    pub fn bind(address: &Address) -> io::Result<Listener> {
+        match address {
+            Address::Tcp(address) => {
+                let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+                socket.set_reuseaddr(true)?;
+                // Accepted sockets inherit both.
+                socket.set_nodelay(true)?;
+                socket.set_keepalive(true)?;
+                socket.bind(*address)?;
+                let listener = socket.listen(BACKLOG)?;
+                Ok(Listener { address: Address::Tcp(listener.local_addr()?), socket: Either::Left(listener) })
+            }
+            Address::Unix(path) => {
+                // A killed node leaves its socket behind.
+                let is_socket = path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket());
+                if is_socket
+                    && std::os::unix::net::UnixStream::connect(path)
+                        .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+                {
+                    std::fs::remove_file(path)?;
+                }
+                let socket = UnixSocket::new_stream()?;
+                socket.bind(path)?;
+                // As open as a loopback port. The folder's permissions decide who can reach it.
+                std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o666))?;
+                Ok(Listener { address: address.clone(), socket: Either::Right(socket.listen(BACKLOG)?) })
+            }
+        }
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    pub fn poll_accept(&self, cx: &mut Context<'_>) -> Poll<io::Result<(Stream, Option<IpAddr>)>> {
+        match &self.socket {
+            Either::Left(tcp) => {
+                tcp.poll_accept(cx).map_ok(|(stream, peer)| (Either::Left(stream), Some(peer.ip().to_canonical())))
+            }
+            Either::Right(unix) => unix.poll_accept(cx).map_ok(|(stream, _)| (Either::Right(stream), None)),
+        }
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        if let Address::Unix(path) = &self.address {
+            let _ = std::fs::remove_file(path);
+        }
+    }
+}
