@@ -168,6 +168,10 @@ async fn obey<C: Future>(
 ) -> Option<C::Output> {
     let mut finishing = false;
     poll_fn(|cx| {
+        // An order uses up the waker, and a sterner one may follow.
+        if watched.order() != Order::Serve {
+            watched.waker.register(cx.waker());
+        }
         match watched.order() {
             Order::Close => return Poll::Ready(None),
             Order::Finish if !std::mem::replace(&mut finishing, true) => finish(connection.as_mut()),
