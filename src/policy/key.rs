@@ -85,7 +85,10 @@ pub(super) fn id(route: &Route, request: &Request, traits: Traits, body: &[u8]) 
         .push(request.target().as_bytes());
     if traits.forwarded {
         for name in forwarding(route, request) {
-            parts.push_field(headers, name);
+            match *name {
+                header::FORWARDED => push_forwarded(&mut parts, headers),
+                _ => parts.push_field(headers, name),
+            }
         }
     }
     for name in &route.key.headers {
@@ -102,6 +105,21 @@ pub(super) fn id(route: &Route, request: &Request, traits: Traits, body: &[u8]) 
         parts.push_field(headers, &header::CONTENT_ENCODING);
     }
     parts.id()
+}
+
+/// Leaves out the addresses, which would give each client its own entry.
+fn push_forwarded(parts: &mut Parts, headers: &HeaderMap) {
+    for hop in fields::list(headers, header::FORWARDED) {
+        let members: Vec<_> = fields::split(hop, b';').filter(|member| !is_address(member)).collect();
+        parts.push(b"forwarded").push(&members.join(&b';'));
+    }
+}
+
+/// A `for` or `by` of Forwarded, unless a lax parser could find another member inside its quotes.
+fn is_address(member: &[u8]) -> bool {
+    let (name, value) = fields::pair(member);
+    (name.eq_ignore_ascii_case(b"for") || name.eq_ignore_ascii_case(b"by"))
+        && !value.unwrap_or_default().contains(&b'=')
 }
 
 fn sorted<'a>(names: impl Iterator<Item = &'a HeaderName>) -> SmallVec<[&'a HeaderName; 4]> {
@@ -125,10 +143,9 @@ pub(super) fn forwarding<'a>(route: &Route, request: &'a Request) -> SmallVec<[&
             let (name, value) = fields::pair(member);
             let value = fields::unquote(value.unwrap_or_default());
             match name.to_ascii_lowercase().as_slice() {
-                b"for" | b"by" => !value.contains(&b'='),
                 b"host" => *value == *host,
                 b"proto" => *value == *scheme,
-                _ => false,
+                _ => is_address(member),
             }
         }),
         _ => false,
