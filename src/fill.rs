@@ -7,6 +7,7 @@ mod fetch;
 mod flight;
 mod limits;
 mod receive;
+mod releases;
 mod site;
 mod streak;
 mod stream;
@@ -35,6 +36,7 @@ pub struct Cache {
     /// Work that a stopping node finishes first.
     pub tasks: TaskTracker,
     flights: flight::Flights,
+    releases: releases::Releases,
     buffers: Arc<stream::Budget>,
     tallies: tallies::Tallies,
 }
@@ -48,6 +50,7 @@ impl Cache {
             redis: redis.map(Arc::new),
             tasks: TaskTracker::new(),
             flights: flight::Flights::default(),
+            releases: releases::Releases::default(),
             tallies: tallies::Tallies::default(),
         }
     }

@@ -20,6 +20,11 @@ const MOST_SETBACKS: u32 = 8;
 impl Fill {
     /// `Ok` means that this node fetches: with the lease, or without if Redis fails. `Err` ends the fill.
     pub async fn coordinate(&mut self, fleet: &Fleet) -> Result<Option<Lease>, Outcome> {
+        if let Some(released) = self.cache.releases.pending(self.order.id) {
+            let limit = self.cache.site.load().config.redis.as_ref().map_or(POLL, |redis| redis.timeout);
+            let _ = timeout(limit, released.cancelled()).await;
+            self.restamp();
+        }
         let (read, lane) = (self.order.read.clone(), self.order.lane.clone());
         let lease = fleet.lease(read.request.target(), read.key, self.order.id);
         let gives_up = self.started + lane.limits.settings.queue_wait + lane.timeout() * 2 + Lease::LASTS;

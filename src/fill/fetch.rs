@@ -235,6 +235,7 @@ impl Fill {
             entry.back_off(now + backoff);
             self.order.lane.breaker.fail(entry.id, now);
         }
+        self.will_release();
         self.end(Outcome::Failed(failure), own);
         (
             Settlement::Release(
@@ -263,6 +264,7 @@ impl Fill {
     }
 
     pub fn not_stored(&self, refusal: Refusal) -> Settlement {
+        self.will_release();
         self.refuse(refusal);
         METRICS.not_stored.with_label_values(&[self.order.lane.route.name.as_str(), refusal.into()]).inc();
         // What a guarded request is told says nothing of what others would be.

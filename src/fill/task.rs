@@ -90,6 +90,7 @@ impl Fill {
         };
         if let Some((fleet, lease)) = &held {
             Box::pin(self.settle(fleet, lease, settlement)).await;
+            self.cache.releases.end(self.order.id);
         }
         if let Some(Relay { writer, first, body }) = relayed {
             Box::pin(relay(writer, first, body)).await;
@@ -121,6 +122,13 @@ impl Fill {
             let _ = leader.send(own);
         }
         let _ = self.flight.outcome.set(outcome);
+    }
+
+    /// Called before the waiters hear of an answer that is not stored.
+    pub fn will_release(&self) {
+        if self.leased {
+            self.cache.releases.begin(self.order.id);
+        }
     }
 
     pub fn close(&self) {
