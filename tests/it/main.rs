@@ -1,3 +1,19 @@
 //! Black-box tests of the `herdgate` binary. They form one test binary, so that it is linked once.
 
 pub mod support;
+
+mod conditionals;
+mod config;
+mod credentials;
+mod fleet;
+mod flight;
+mod freshness;
+mod keys;
+mod lifecycle;
+mod proxying;
+mod real_programs;
+mod redis_outage;
+mod routes;
+mod stale;
+mod streaming;
+mod tiers;
