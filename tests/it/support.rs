@@ -26,6 +26,7 @@ mod relay;
 mod reply;
 mod response;
 mod server;
+mod versioned;
 mod wait;
 mod wire;
 
@@ -39,5 +40,6 @@ pub use redis::{NAMESPACE, Redis, Resp, redis_config};
 pub use relay::Relay;
 pub use reply::Reply;
 pub use response::Response;
+pub use versioned::{Load, Totals, Versioned};
 pub use wait::{Gate, PATIENCE, eventually, eventually_some, outlive};
 pub use wire::Headers;
