@@ -15,7 +15,7 @@
 //! | [`origin`] | fetching |
 //! | [`fleet`] | everything in Redis |
 //! | [`memory`] | this node's entries, and its table of purges |
-//! | [`metrics`], [`events`], [`clock`], [`body`], [`tls`] | what the modules above share |
+//! | [`metrics`], [`events`], [`clock`], [`body`], [`pages`], [`tls`] | what the modules above share |
 //! | [`config`] | YAML and flags in, validated rules out |
 //! | [`policy`] | the rules of caching, with no I/O |
 
@@ -30,6 +30,7 @@ pub mod fleet;
 pub mod memory;
 pub mod metrics;
 pub mod origin;
+pub mod pages;
 pub mod policy;
 pub mod proxy;
 pub mod purge;

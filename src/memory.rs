@@ -15,6 +15,7 @@ use moka::ops::compute::Op;
 use moka::policy::EvictionPolicy;
 
 use crate::metrics::METRICS;
+use crate::pages;
 use crate::policy::{Entry, Id, Listing, Read, Refusal, Time, Vary, coding};
 
 pub use purges::{Pending, Purges, Stamp};
@@ -115,6 +116,11 @@ impl Memory {
         found
     }
 
+    /// Moves a body that memory has room for to where it is cheapest to send from.
+    pub fn home_for(&self, body: Bytes) -> Bytes {
+        if Some(body.len() as u64) < self.entries.policy().max_capacity() { pages::keep(body) } else { body }
+    }
+
     /// Stores the answer to a request whose key, before Vary, is `key`.
     pub fn store(&self, key: Id, entry: &Arc<Entry>, now: Time) {
         let (own, other) = if entry.facts.null { (&self.nulls, &self.entries) } else { (&self.entries, &self.nulls) };
@@ -181,11 +187,17 @@ impl Memory {
         }
     }
 
-    pub fn count_hit(&self, entry: &Arc<Entry>) {
-        // The queue is told of an entry's first hit since the last report. If it is full, the hit goes uncounted.
-        if entry.count_hit() == 0 && self.unreported.push((entry.encoded_about(), Arc::downgrade(entry))).is_err() {
+    /// Returns the entry's hits since the last report, before this one.
+    pub fn count_hit(&self, entry: &Arc<Entry>) -> u32 {
+        let before = entry.count_hit();
+        // The queue is told of the first. If it is full, that hit goes uncounted.
+        if before == 0
+            && (self.unreported.is_full()
+                || self.unreported.push((entry.encoded_about(), Arc::downgrade(entry))).is_err())
+        {
             entry.take_hits();
         }
+        before
     }
 
     /// The hits since the last call, each count with the encoded [`crate::policy::About`] of its entry.

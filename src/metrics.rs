@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
+use std::time::Instant;
 
 use prometheus::core::Collector;
 use prometheus::{
@@ -66,7 +67,7 @@ pub struct Metrics {
 /// One route's series, looked up once: finding a series by its labels takes a hash and a lock.
 pub struct RouteMetrics {
     requests: [IntCounter; Served::COUNT],
-    pub request_seconds: Histogram,
+    request_seconds: Histogram,
     pub origin_requests: IntCounter,
     pub origin_failures: IntCounter,
     pub origin_seconds: Histogram,
@@ -84,7 +85,8 @@ impl RouteMetrics {
         }
     }
 
-    pub fn count(&self, served: Served) {
+    pub fn count(&self, served: Served, started: Instant) {
+        self.request_seconds.observe(started.elapsed().as_secs_f64());
         self.requests[served as usize].inc();
     }
 }

@@ -1,7 +1,9 @@
 //! One request: look it up, and respond or pass it on.
 
+mod hit;
 mod miss;
 mod pass;
+mod prepared;
 mod respond;
 mod status;
 
@@ -11,21 +13,20 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::{HeaderMap, Method, Response};
+use http::{Method, Response};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use hyper::upgrade::OnUpgrade;
 
 use crate::body::Body;
-use crate::fill::{Cache, Cause, Lane, Order, Site};
+use crate::fill::{Cache, Lane, Site};
 use crate::fleet::Tallying;
-use crate::metrics::{METRICS, Served};
-use crate::policy::{Bypass, Counted, Entry, Job, Read, Request, Time, Traits, Url, Vary, coding};
+use crate::metrics::METRICS;
+use crate::policy::{Bypass, Counted, Job, Read, Request, Traits, Url};
 use crate::purge::Purger;
 use crate::refresh::Refresher;
 use crate::{clock, origin};
-use respond::Shape;
-use status::{Reply, Status, Tier};
+use status::{Reply, Status};
 
 pub use status::Rejection;
 
@@ -82,19 +83,9 @@ impl Proxy {
 
         let (mut read, now) = (Read::new(request, traits, Bytes::new(), &lane.route), clock::at(started));
         let found = self.cache.memory.find(&read, None, now);
-        if let Some(entry) = found
-            .entry
-            .as_ref()
-            .filter(|entry| entry.is_usable(now) && (entry.facts.public || !read.is_guarded(&lane.route)))
-            && let Some(form) = self.ready_form(entry, &read)
-        {
-            self.cache.memory.count_hit(entry);
-            self.keep_fresh(&site, lane, &read, entry, found.vary.as_ref(), now);
-            let shape = Shape::of(form.as_ref().unwrap_or(entry), &read);
-            // hyper parses the next request into the map that it gets back, so a hit allocates no map.
-            let mut headers = std::mem::take(&mut read.request.headers);
-            headers.clear();
-            return Handled::Now(finish(lane, hit(entry, form.as_ref(), shape, headers, Tier::Memory, now), started));
+        if let Some((response, served)) = self.hit_now(&site, lane, &mut read, &found, now) {
+            lane.metrics.count(served, started);
+            return Handled::Now(response);
         }
         let visit = visit();
         Handled::Later(Box::pin(
@@ -106,53 +97,6 @@ impl Proxy {
     pub fn reject(&self, rejection: Rejection) -> Response<Body> {
         finish(&self.cache.site.load().lanes[0], Reply::rejected(rejection), Instant::now())
     }
-
-    /// The entry's other coding if the client is to get that, or `Some(None)` for the entry itself. `None` if it takes work.
-    fn ready_form(&self, entry: &Entry, read: &Read) -> Option<Option<Arc<Entry>>> {
-        let headers = &read.request.headers;
-        let recoded = if coding::prefers_recoded(entry, headers) { self.cache.memory.recoded(entry)? } else { None };
-        (recoded.is_some() || !coding::needs_decoding(entry, headers)).then_some(recoded)
-    }
-
-    /// Queues a refresh made from a hit, if the entry is stale or near its end.
-    fn keep_fresh(
-        &self,
-        site: &Site,
-        lane: &Arc<Lane>,
-        read: &Read,
-        entry: &Arc<Entry>,
-        vary: Option<&Arc<Vary>>,
-        now: Time,
-    ) {
-        if let Some(due) = entry.claim_refresh(now) {
-            let tags = site.render(&read.request, &lane.route, &lane.route.tags);
-            let order = Order {
-                lane: lane.clone(),
-                read: read.detached().into(),
-                tags,
-                id: entry.id,
-                vary: vary.cloned(),
-                cause: Cause::Refresh(entry.facts.version),
-            };
-            self.refresher.refresh(order, due, now >= entry.fresh_until());
-        }
-    }
-}
-
-/// `form` is the entry in its other coding, if the client is to get that.
-fn hit(entry: &Entry, form: Option<&Arc<Entry>>, shape: Shape, headers: HeaderMap, tier: Tier, now: Time) -> Reply {
-    let ttl = entry.fresh_until().seconds_from(now);
-    let served = match tier {
-        _ if ttl < 0 => Served::Stale,
-        _ if entry.facts.null => Served::Null,
-        Tier::Memory => Served::HitMemory,
-        Tier::Redis => Served::HitRedis,
-    };
-    Reply {
-        response: shape.respond(form.map_or(entry, |form| form), Some(entry.age(now)), headers),
-        status: Status::Hit { ttl, tier },
-        served,
-    }
 }
 
 fn finish(lane: &Lane, reply: Reply, started: Instant) -> Response<Body> {
@@ -161,8 +105,7 @@ fn finish(lane: &Lane, reply: Reply, started: Instant) -> Response<Body> {
         METRICS.rejections.with_label_values(&[lane.route.name.as_str(), reason]).inc();
     }
     status.append_to(response.headers_mut());
-    lane.metrics.count(served);
-    lane.metrics.request_seconds.observe(started.elapsed().as_secs_f64());
+    lane.metrics.count(served, started);
     response
 }
 

@@ -3,6 +3,7 @@
 mod connection;
 mod listener;
 mod reload;
+mod send;
 mod socket;
 mod watchdog;
 

@@ -107,7 +107,8 @@ impl Fill {
 impl Cache {
     /// An entry from Redis, unless it is damaged or purged. `stamp` was taken before it was read.
     fn accept(&self, stored: Stored, stamp: Stamp) -> Option<Arc<Entry>> {
-        let (entry, position) = stored.entry?;
+        let (mut entry, position) = stored.entry?;
+        entry.body = self.memory.home_for(std::mem::take(&mut entry.body));
         entry.mark_wanted();
         self.memory.purges.survives_in_redis(&entry, position, stamp, clock::now()).then(|| entry.into())
     }

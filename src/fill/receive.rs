@@ -131,7 +131,7 @@ impl Fill {
     /// Puts the entry in memory, unless a purge has overtaken it.
     fn store(&self, head: &Entry, body: Bytes, started: Instant) -> (Arc<Entry>, Rest) {
         let (memory, order, now) = (&self.cache.memory, &self.order, clock::now());
-        let entry = Arc::new(head.with_body(body));
+        let entry = Arc::new(head.with_body(memory.home_for(body)));
         entry.set_checked(self.stamp.number);
         let about = entry.about();
         if memory.purges.verdict(&about, self.stamp.number) != Verdict::Valid {

@@ -150,8 +150,8 @@ impl Writer {
     pub fn finish(self, store: impl FnOnce(Bytes) -> Arc<Entry>) -> Arc<Entry> {
         let mut state = self.stream.state.lock();
         let body = Bytes::from(Vec::from(std::mem::take(&mut state.buffer)).into_boxed_slice());
-        let entry = store(body.clone());
-        state.end = Some(End::Stored(body));
+        let entry = store(body);
+        state.end = Some(End::Stored(entry.body.clone()));
         let _ = self.stream.stored.set(Some(entry.clone()));
         entry
     }

@@ -51,8 +51,13 @@ impl FromStr for Id {
 }
 
 /// Each part is preceded by its length, so that no two lists of parts give the same bytes.
-#[derive(Default)]
-pub(super) struct Parts(SmallVec<[u8; 256]>);
+pub(super) struct Parts(Vec<u8>);
+
+impl Default for Parts {
+    fn default() -> Parts {
+        Parts(Vec::with_capacity(256))
+    }
+}
 
 impl Parts {
     pub fn push(&mut self, part: &[u8]) -> &mut Parts {

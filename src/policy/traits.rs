@@ -77,10 +77,12 @@ impl Traits {
         let mut traits = Traits::default();
         for (name, value) in &request.headers {
             match name.as_str() {
-                "host" | "accept" | "accept-encoding" | "accept-language" | "connection" | "referer"
-                | "x-forwarded-for"
-                    if route.credentials.headers.is_empty() => {}
                 "user-agent" if value.as_bytes().starts_with(b"kube-probe/") => traits.bypass = Some(Bypass::Probe),
+                // What nearly every request has, and need not be looked for in the lists below.
+                "host" | "accept" | "accept-encoding" | "accept-language" | "connection" | "referer" | "user-agent"
+                | "priority" | "sec-fetch-dest" | "sec-fetch-mode" | "sec-fetch-site" | "x-forwarded-for"
+                | "x-request-id"
+                    if route.credentials.headers.is_empty() => {}
                 "if-none-match" | "if-modified-since" => traits.conditional = true,
                 "range" => traits.ranged = true,
                 "via" => traits.via = true,

@@ -7,9 +7,10 @@ use http::header::{self, HeaderMap};
 use http::{Method, StatusCode};
 use hyper::body::Body as _;
 
+use super::hit::hit;
 use super::respond::Shape;
 use super::status::{Forward, Reply, Status, Tier};
-use super::{Rejection, Visit, hit};
+use super::{Rejection, Visit};
 use crate::body::Body;
 use crate::clock;
 use crate::fill::{Cause, Flight, Joined, Order, Outcome, Own, Source, Stream};

@@ -47,24 +47,29 @@ impl Shape {
         }
         let mut add = |name, value: Option<HeaderValue>| value.map(|value| headers.try_insert(name, value));
         add(header::AGE, age.map(HeaderValue::from));
+        match &self {
+            Shape::Whole => {}
+            Shape::Head => {
+                drop(add(header::CONTENT_LENGTH, (entry.status() != StatusCode::NO_CONTENT).then(|| length.into())))
+            }
+            Shape::Unmodified => conditional::remove_content_fields(&mut headers),
+            Shape::Part(part) => drop(add(
+                header::CONTENT_RANGE,
+                format!("bytes {}-{}/{length}", part.start, part.end - 1).try_into().ok(),
+            )),
+            Shape::Unsatisfiable => drop(add(header::CONTENT_RANGE, format!("bytes */{length}").try_into().ok())),
+        }
+        self.with_headers(entry, headers)
+    }
+
+    /// Adds the status and the body to headers that [`Shape::respond`] has made.
+    pub fn with_headers(self, entry: &Entry, headers: HeaderMap) -> Response<Body> {
         let (status, body) = match self {
             Shape::Whole => (entry.status(), entry.body.clone().into()),
-            Shape::Head => {
-                add(header::CONTENT_LENGTH, (entry.status() != StatusCode::NO_CONTENT).then(|| length.into()));
-                (entry.status(), Body::default())
-            }
-            Shape::Unmodified => {
-                conditional::remove_content_fields(&mut headers);
-                (StatusCode::NOT_MODIFIED, Body::default())
-            }
-            Shape::Part(part) => {
-                add(header::CONTENT_RANGE, format!("bytes {}-{}/{length}", part.start, part.end - 1).try_into().ok());
-                (StatusCode::PARTIAL_CONTENT, entry.body.slice(part).into())
-            }
-            Shape::Unsatisfiable => {
-                add(header::CONTENT_RANGE, format!("bytes */{length}").try_into().ok());
-                (StatusCode::RANGE_NOT_SATISFIABLE, Body::default())
-            }
+            Shape::Head => (entry.status(), Body::default()),
+            Shape::Unmodified => (StatusCode::NOT_MODIFIED, Body::default()),
+            Shape::Part(part) => (StatusCode::PARTIAL_CONTENT, entry.body.slice(part).into()),
+            Shape::Unsatisfiable => (StatusCode::RANGE_NOT_SATISFIABLE, Body::default()),
         };
         let mut response = Response::new(body);
         (*response.status_mut(), *response.headers_mut()) = (status, headers);

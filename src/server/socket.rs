@@ -9,6 +9,7 @@ use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::listener::Stream;
+use super::send::poll_send;
 use super::watchdog::Watched;
 
 pub struct Socket {
@@ -26,11 +27,6 @@ impl Socket {
     pub fn unread(self, unread: Bytes) -> Socket {
         Socket { unread, ..self }
     }
-
-    fn note(&self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
-        self.watched.wrote(written.is_ready());
-        written
-    }
 }
 
 impl AsyncRead for Socket {
@@ -45,18 +41,18 @@ impl AsyncRead for Socket {
 }
 
 impl AsyncWrite for Socket {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut self.stream).poll_write(cx, bytes);
-        self.note(written)
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
 
     fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut self.stream).poll_write_vectored(cx, slices);
-        self.note(written)
+        let written = poll_send(&self.stream, cx, slices);
+        self.watched.wrote(written.is_ready());
+        written
     }
 
     fn is_write_vectored(&self) -> bool {
