@@ -1,16 +1,33 @@
 //! The command line.
 
+mod change;
+mod client;
+mod demo;
+mod inspect;
+mod output;
 mod serve;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::config::Source;
+use crate::config::{Config, Source};
+
+const EXAMPLES: &str = "\
+Examples:
+  herdgate demo                                  watch a herd collapse, with nothing to set up
+  herdgate --origin http://127.0.0.1:3000        cache what your service says may be cached
+  herdgate --origin http://127.0.0.1:3000 --redis redis://127.0.0.1:6379 --namespace shop
+                                                 the same, as one node of a fleet
+  herdgate --config config.yaml                  with routes, lifetimes and limits
+  herdgate explain http://127.0.0.1:8080/page    ask a running node why a page is not cached
+  herdgate purge --tag product:42                purge a tag on every node
+
+Exit codes: 0 done, 1 failed, 2 bad arguments or config, 3 a purge that some nodes have not confirmed";
 
 /// A caching sidecar proxy: the fleet shares Redis and asks the origin once
 #[derive(Parser)]
-#[command(version, args_conflicts_with_subcommands = true)]
+#[command(version, args_conflicts_with_subcommands = true, after_help = EXAMPLES)]
 struct Cli {
     #[command(flatten)]
     serve: serve::Serve,
@@ -20,21 +37,46 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Send a herd at a slow built-in origin, without and with the proxy, then keep serving
+    Demo(demo::Demo),
     /// Validate a config: exits 0, or 2 with the file, line, key and cause
     Check(Source),
+    /// Say why a URL is or is not cached
+    Explain(inspect::Explain),
+    /// Purge entries on every node, by URL, prefix or tag
+    Purge(change::Purge),
+    /// Queue URLs to be fetched again
+    Refresh(change::Refresh),
+    /// List what is cached
+    Entries(inspect::Entries),
+    /// List the most requested entries
+    Top(inspect::Top),
+    /// Print the JSON Schema of the config file, for editors
+    Schema,
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(herdgate completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Why the program stops early.
 enum Failed {
-    /// Exit 2: the config or the arguments are wrong.
-    Usage(anyhow::Error),
     /// Exit 1.
     Runtime(anyhow::Error),
+    /// Exit 2: the config or the arguments are wrong.
+    Usage(anyhow::Error),
+    /// Exit 3: a purge is logged, and these nodes may still serve what it names.
+    Unconfirmed(Vec<String>),
 }
 
 impl<E: Into<anyhow::Error>> From<E> for Failed {
     fn from(error: E) -> Failed {
         Failed::Runtime(error.into())
+    }
+}
+
+impl Failed {
+    fn usage(error: impl Into<anyhow::Error>) -> Failed {
+        Failed::Usage(error.into())
     }
 }
 
@@ -45,18 +87,34 @@ pub fn main() -> ExitCode {
         runtime.shutdown_background();
         result
     });
-    let (code, error) = match result {
+    let (code, cause) = match result {
         Ok(()) => return ExitCode::SUCCESS,
-        Err(Failed::Usage(error)) => (2, error),
-        Err(Failed::Runtime(error)) => (1, error),
+        Err(Failed::Runtime(error)) => (1, format!("{error:#}")),
+        Err(Failed::Usage(error)) => (2, format!("{error:#}")),
+        Err(Failed::Unconfirmed(nodes)) => {
+            (3, format!("not confirmed by {}; the purge is logged, and applied there on return", nodes.join(", ")))
+        }
     };
-    eprintln!("herdgate: {error:#}");
+    output::note(&format!("herdgate: {cause}"));
     ExitCode::from(code)
 }
 
 async fn run(cli: Cli) -> Result<(), Failed> {
     match cli.command {
         None => cli.serve.run().await,
+        Some(Command::Demo(demo)) => demo.run().await,
         Some(Command::Check(source)) => serve::check(&source),
+        Some(Command::Explain(explain)) => explain.run().await,
+        Some(Command::Purge(purge)) => purge.run().await,
+        Some(Command::Refresh(refresh)) => refresh.run().await,
+        Some(Command::Entries(entries)) => entries.run().await,
+        Some(Command::Top(top)) => top.run().await,
+        Some(Command::Schema) => Ok(output::json(Config::schema().as_value())?),
+        Some(Command::Completions { shell }) => {
+            // The generator panics when it cannot write, so it gets a buffer.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "herdgate", &mut script);
+            Ok(output::print(String::from_utf8(script)?.trim_end())?)
+        }
     }
 }

@@ -1,10 +1,12 @@
 //! YAML and flags in, validated rules out.
 
+mod client;
 mod error;
 mod file;
 mod origin;
 mod refreshers;
 mod routes;
+mod schema;
 mod values;
 
 use std::path::{Path, PathBuf};
@@ -20,7 +22,7 @@ use file::File;
 pub use error::ConfigError;
 pub use origin::{Endpoint, HttpOrigin};
 pub use refreshers::{Refresher, jobs_for};
-pub use values::{Address, Secret};
+pub use values::{Address, FromText, Secret};
 
 const LARGEST_FILE: u64 = 4 << 20;
 
@@ -87,6 +89,16 @@ pub struct Source {
     pub token: Option<String>,
 }
 
+/// The YAML parser stumbles on a byte order mark.
+fn without_bom(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}')
+}
+
+/// `None` for an empty file.
+fn from_yaml<T: serde::de::DeserializeOwned>(path: Option<&Path>, text: &str) -> Result<Option<T>, ConfigError> {
+    serde_yaml::from_str(without_bom(text)).map_err(|error| ConfigError::from_yaml(path, &error))
+}
+
 impl Source {
     /// The text of the config file; empty if there is none.
     pub fn read(&self) -> Result<String, ConfigError> {
@@ -102,13 +114,11 @@ impl Source {
     }
 
     pub fn parse(&self, text: &str) -> Result<Config, ConfigError> {
-        let text = text.trim_start_matches('\u{feff}');
         let path = self.config.as_deref();
-        let file = serde_yaml::from_str::<Option<File>>(text).map_err(|error| ConfigError::from_yaml(path, &error))?;
-        let mut file = file.unwrap_or_default();
+        let mut file: File = from_yaml(path, text)?.unwrap_or_default();
         file.apply(self)?;
         let folder = path.and_then(Path::parent).unwrap_or(Path::new(""));
-        Config::validate(file, folder).map_err(|invalid| invalid.locate(path, text))
+        Config::validate(file, folder).map_err(|invalid| invalid.locate(path, without_bom(text)))
     }
 
     pub fn load(&self) -> Result<Config, ConfigError> {
@@ -117,11 +127,6 @@ impl Source {
 }
 
 impl Config {
-    /// The JSON Schema of the config file.
-    pub fn schema() -> schemars::Schema {
-        schemars::schema_for!(File)
-    }
-
     /// Relative paths in the file start from `folder`.
     fn validate(file: File, folder: &Path) -> Result<Config, Invalid> {
         let missing = || At::key("origin").invalid("is required: give --origin URL, or origin in a config file");

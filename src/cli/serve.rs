@@ -8,7 +8,7 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use super::Failed;
+use super::{Failed, output};
 use crate::config::Source;
 use crate::fill::Site;
 use crate::server::{self, Server};
@@ -58,6 +58,13 @@ pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
     })
 }
 
+/// The soft limit on open files is often 1,024, which one herd would use up.
+pub fn allow_many_sockets() {
+    if let Err(error) = rlimit::increase_nofile_limit(1 << 20) {
+        tracing::warn!("cannot raise the limit on open files: {error}");
+    }
+}
+
 /// The site, and the text that it came from.
 fn load(source: &Source) -> Result<(Site, String), Failed> {
     let load = || -> anyhow::Result<_> {
@@ -74,18 +81,18 @@ fn load(source: &Source) -> Result<(Site, String), Failed> {
 pub fn check(source: &Source) -> Result<(), Failed> {
     let config = load(source)?.0.config;
     let fleet = config.redis.map_or("a single node".into(), |redis| format!("the fleet {}", redis.namespace));
-    println!("ok: {fleet}, routes: {}, refreshers: {}", config.routes.len() - 1, config.refreshers.len());
-    Ok(())
+    Ok(output::print(&format!(
+        "ok: {fleet}, routes: {}, refreshers: {}",
+        config.routes.len() - 1,
+        config.refreshers.len()
+    ))?)
 }
 
 impl Serve {
     pub async fn run(self) -> Result<(), Failed> {
         let (site, text) = load(&self.source)?;
         self.start_logging();
-        // The soft limit is often 1,024, which one herd would use up.
-        if let Err(error) = rlimit::increase_nofile_limit(1 << 20) {
-            tracing::warn!("cannot raise the limit on open files: {error}");
-        }
+        allow_many_sockets();
         let stop = stop_signal()?;
         let mut server = Server::bind(site)?;
         server.access_log = self.access_log;

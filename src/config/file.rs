@@ -58,14 +58,14 @@ impl Default for File {
     }
 }
 
+/// An empty flag or variable counts as not given.
+pub fn flag<T: FromText>(name: &str, value: &Option<String>) -> Result<Option<Text<T>>, ConfigError> {
+    let value = value.as_deref().filter(|value| !value.is_empty());
+    value.map(|text| T::from_text(text).map(Text).map_err(|cause| ConfigError::in_flag(name, cause))).transpose()
+}
+
 impl File {
     pub fn apply(&mut self, flags: &Source) -> Result<(), ConfigError> {
-        fn flag<T: FromText>(name: &str, value: &Option<String>) -> Result<Option<Text<T>>, ConfigError> {
-            let value = value.as_deref().filter(|value| !value.is_empty());
-            value
-                .map(|text| T::from_text(text).map(Text).map_err(|cause| ConfigError::in_flag(name, cause)))
-                .transpose()
-        }
         if let Some(url) = flag("origin", &flags.origin)? {
             self.origin = Some(Origin::with_url(self.origin.take(), url));
         }

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use http::StatusCode;
 use http::header::{HeaderName, HeaderValue};
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 use serde::de::{self, MapAccess, SeqAccess, Visitor, value};
 use wildmatch::WildMatch;
 
 use super::error::{At, Invalid};
 use super::file::Window;
+use super::schema;
 use super::values::{FromText, ShortOrLong, Text, variant};
 use crate::policy::tags::{self, Template};
 use crate::policy::{self, Counted, CredentialMode, Credentials, ParamKind, RateLimitBy, Replicas, Route, Router};
@@ -143,16 +144,22 @@ impl FromText for CacheMethod {
     fn from_text(text: &str) -> Result<Self, String> {
         variant(&text.to_uppercase())
     }
+
+    fn schema(_: &mut SchemaGenerator) -> Schema {
+        schema::one_of(&["GET", "HEAD", "POST"])
+    }
 }
 
 impl FromText for CredentialMode {
     fn from_text(text: &str) -> Result<Self, String> {
         variant(text)
     }
+
+    fn schema(generator: &mut SchemaGenerator) -> Schema {
+        schema::or_variable(generator.subschema_for::<Self>())
+    }
 }
 
-#[derive(JsonSchema)]
-#[schemars(with = "String")]
 struct NamedKind(ParamKind);
 
 impl FromText for NamedKind {
@@ -163,6 +170,10 @@ impl FromText for NamedKind {
             "text" => Ok(NamedKind(ParamKind::Text)),
             _ => Err(format!("expected int, uuid, text or {{pattern: REGEX}}, not `{text}`")),
         }
+    }
+
+    fn schema(_: &mut SchemaGenerator) -> Schema {
+        schema::one_of(&["int", "uuid", "text"])
     }
 }
 

@@ -13,12 +13,18 @@ use ipnet::IpNet;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
 
+use super::schema;
 use crate::policy::tags::Template;
 use crate::policy::{RateLimitBy, Replicas};
 
 pub trait FromText: Sized {
     /// The error names the cause, and quotes the text only if it cannot be a secret.
     fn from_text(text: &str) -> Result<Self, String>;
+
+    /// What an editor accepts and offers. YAML gives plain text for a number or a boolean too.
+    fn schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": ["string", "number", "boolean"]})
+    }
 }
 
 /// A `T` parsed from a YAML scalar.
@@ -67,7 +73,7 @@ impl<'de, T: FromText> Deserialize<'de> for Text<T> {
     }
 }
 
-impl<T> JsonSchema for Text<T> {
+impl<T: FromText> JsonSchema for Text<T> {
     fn inline_schema() -> bool {
         true
     }
@@ -76,8 +82,8 @@ impl<T> JsonSchema for Text<T> {
         "Text".into()
     }
 
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": ["string", "number", "boolean"]})
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        T::schema(generator)
     }
 }
 
@@ -85,6 +91,7 @@ impl<T> JsonSchema for Text<T> {
 /// An untagged enum would lose the line and the cause of an error inside either.
 #[derive(Clone, Debug, JsonSchema)]
 #[serde(untagged)]
+#[schemars(inline, description = "", bound = "S: FromText, L: JsonSchema")]
 pub enum ShortOrLong<S, L> {
     Short(Text<S>),
     Long(L),
@@ -132,7 +139,7 @@ impl FromText for Secret {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Address {
     Tcp(SocketAddr),
     Unix(PathBuf),
@@ -146,6 +153,10 @@ impl FromText for Address {
                 format!("expected IP:PORT, such as 127.0.0.1:8080 or 0.0.0.0:8080, or unix:PATH, not `{text}`")
             }),
         }
+    }
+
+    fn schema(_: &mut SchemaGenerator) -> Schema {
+        schema::like(".+:[0-9]+|unix:.+", &["127.0.0.1:8080", "0.0.0.0:8080", "unix:/run/herdgate.sock"])
     }
 }
 
@@ -168,6 +179,10 @@ impl FromText for bool {
     fn from_text(text: &str) -> Result<Self, String> {
         text.to_lowercase().parse().map_err(|_| format!("expected true or false, not `{text}`"))
     }
+
+    fn schema(_: &mut SchemaGenerator) -> Schema {
+        schema::or_variable(json_schema!({"type": "boolean"}))
+    }
 }
 
 /// A count of at least one.
@@ -175,6 +190,10 @@ impl FromText for u32 {
     fn from_text(text: &str) -> Result<Self, String> {
         let count = text.parse().ok().filter(|count| (1..=1_000_000).contains(count));
         count.ok_or_else(|| format!("expected a whole number from 1 to 1000000, not `{text}`"))
+    }
+
+    fn schema(_: &mut SchemaGenerator) -> Schema {
+        schema::whole_number(1, 1_000_000)
     }
 }
 
@@ -186,6 +205,10 @@ impl FromText for Duration {
             Err(_) => Err(format!("expected a duration with a unit, such as 500ms, 30s or 10m, not `{text}`")),
         }
     }
+
+    fn schema(_: &mut SchemaGenerator) -> Schema {
+        schema::amount("([0-9.]+ *[a-zA-Zµ]+ *)+", &["500ms", "30s", "10m", "1h"])
+    }
 }
 
 impl FromText for ByteSize {
@@ -195,6 +218,10 @@ impl FromText for ByteSize {
             .ok()
             .filter(|_| has_unit)
             .ok_or_else(|| format!("expected a size with a unit, such as 512KiB or 128MiB, not `{text}`"))
+    }
+
+    fn schema(_: &mut SchemaGenerator) -> Schema {
+        schema::amount("[0-9.]+ *[a-zA-Z]+", &["512KiB", "8MiB", "128MiB", "1GiB"])
     }
 }
 
@@ -209,6 +236,10 @@ impl FromText for f64 {
         percent
             .map(|percent| percent / 100.0)
             .ok_or_else(|| format!("expected a percentage below 100%, such as 10%, not `{text}`"))
+    }
+
+    fn schema(_: &mut SchemaGenerator) -> Schema {
+        schema::amount("[0-9.]+ *%", &["10%"])
     }
 }
 
@@ -239,6 +270,10 @@ impl FromText for http::StatusCode {
         let status = text.parse().ok().filter(|status: &Self| matches!(status.as_u16(), 200..=204 | 400..=499));
         status.ok_or_else(|| format!("expected a status from 200 to 204 or 400 to 499, not `{text}`"))
     }
+
+    fn schema(_: &mut SchemaGenerator) -> Schema {
+        schema::whole_number(200, 499)
+    }
 }
 
 impl FromText for Template {
@@ -255,6 +290,10 @@ impl FromText for Replicas {
             _ => Err(format!("expected auto or a number from 0 to 16, not `{text}`")),
         }
     }
+
+    fn schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"anyOf": [{"const": "auto"}, schema::whole_number(0, 16)]})
+    }
 }
 
 impl FromText for RateLimitBy {
@@ -265,6 +304,10 @@ impl FromText for RateLimitBy {
             Some(("cookie", name)) if !name.trim().is_empty() => Ok(RateLimitBy::Cookie(name.trim().into())),
             _ => Err(format!("expected ip, header:NAME or cookie:NAME, not `{text}`")),
         }
+    }
+
+    fn schema(_: &mut SchemaGenerator) -> Schema {
+        schema::like("ip|header:.+|cookie:.+", &["ip", "header:X-API-Key", "cookie:sessionid"])
     }
 }
 
