@@ -237,6 +237,10 @@ impl Fill {
         }
         self.will_release();
         self.end(Outcome::Failed(failure), own);
+        // The key is not known to be public, so the failure may be this user's alone, such as a 429.
+        if self.order.is_guarded() && self.flight.previous().is_none() {
+            return HAND_BACK;
+        }
         (
             Settlement::Release(
                 Ending::Failed { status: failure.status, retry_after: failure.retry_after, backoff },

@@ -117,11 +117,10 @@ fn failure_is_told_to_other_nodes_without_its_body() {
         1 => Reply::status(503).header("Retry-After", 1).body("failed for alice").after(gate),
         _ => Reply::ok().cache("max-age=60"),
     });
-    let fleet = Fleet::start(3, &origin, "");
+    let fleet = Fleet::start(2, &origin, "");
 
     let herd = fleet.waiting_herd("/a", 3);
-    // A node counts a client as waiting a moment before it has asked Redis.
-    outlive(1);
+    fleet.redis.await_waiting_node();
     gate.open();
 
     let responses = finish_all(herd);

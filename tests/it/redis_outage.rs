@@ -59,6 +59,7 @@ fn frozen_redis_is_waited_for_once_and_is_rejoined() {
 
     fleet.redis.freeze();
     for (index, node) in fleet.nodes.iter().enumerate() {
+        assert_eq!(node.admin_get("/readyz").status, 200);
         assert_eq!(node.get(&format!("/first/{index}")).text(), "v1");
         assert_eq!(node.status()["redis"]["up"], false, "one timeout opens the breaker");
     }

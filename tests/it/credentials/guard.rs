@@ -106,6 +106,25 @@ fn guard_keeps_others_out_of_a_users_fetch() {
 }
 
 #[test]
+fn failure_of_a_users_fetch_does_not_reach_anonymous_waiters() {
+    let gate = Gate::closed();
+    let origin = Origin::start(move |call| match caller(call) {
+        "alice" => Reply::status(429).header("Retry-After", 3600).after(gate),
+        _ => greet(call).cache("max-age=60"),
+    });
+    let fleet = Fleet::start(2, &origin, "");
+
+    let mut alice = fleet[0].request("GET", "/a").header("Authorization", "alice").begin();
+    origin.await_calls("/a", 1);
+    let mut anonymous = fleet[1].begin("/a");
+    fleet.redis.await_waiting_node();
+    gate.open();
+
+    assert_eq!(alice.finish().status, 429);
+    assert_eq!(anonymous.finish().text(), "nobody");
+}
+
+#[test]
 fn users_private_answers_leave_the_anonymous_entry_in_use() {
     let origin = Origin::start(|call| match caller(call) {
         "nobody" => greet(call).cache("max-age=60"),

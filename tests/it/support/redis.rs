@@ -102,6 +102,13 @@ impl Redis {
         eventually(&format!("Redis holds {count} entries"), || self.keys("*:stale").len() == count);
     }
 
+    /// Waits until a node has found another's lease. Its clients count as waiters a moment earlier.
+    #[track_caller]
+    pub fn await_waiting_node(&self) {
+        let waited = |lease: &String| self.run(&["HEXISTS", lease, "waited"]).int() == 1;
+        eventually("a node waits for a lease", || self.keys("*:lease").iter().any(waited));
+    }
+
     /// Every key and value as text, to search for what must not be there.
     pub fn contents(&self) -> String {
         let value = |key: &str| match self.run(&["TYPE", key]).text().as_str() {

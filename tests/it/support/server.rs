@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 
 use socket2::SockRef;
 
-use super::Port;
+use super::{Port, eventually_some};
 
 /// The open connections by number, or `None` once the server has stopped.
 type Open = Mutex<Option<HashMap<usize, Arc<TcpStream>>>>;
@@ -22,7 +22,8 @@ pub struct Server {
 impl Server {
     /// `serve` gets each connection and its number, counted from 1.
     pub fn start(port: &Port, serve: impl Fn(&TcpStream, usize) + Send + Sync + 'static) -> Self {
-        let listener = TcpListener::bind(port.addr()).unwrap();
+        // After a stop, the old listener can live on for a moment in a child that is being forked.
+        let listener = eventually_some("the port is free", || TcpListener::bind(port.addr()).ok());
         // The default backlog drops part of a herd.
         SockRef::from(&listener).listen(4096).unwrap();
         let open = Arc::new(Mutex::new(Some(HashMap::new())));
