@@ -1,6 +1,7 @@
 //! The admin listener: health, metrics, inspection, purges and the dashboard.
 
 mod access;
+mod dashboard;
 mod entries;
 mod explain;
 mod live;
@@ -136,7 +137,16 @@ impl Admin {
             "/metrics" if reads => return Ok(self.metrics()),
             _ => {}
         }
-        access::check(request.headers(), self.proxy.cache.site.load().config.admin.token.as_ref(), &self.bound)?;
+        let token = self.proxy.cache.site.load().config.admin.token.clone();
+        let allowed = access::check(request.headers(), token.as_ref(), &self.bound);
+        // A browser cannot send the token until the page has asked for it.
+        if reads
+            && (token.is_some() || allowed.is_ok())
+            && let Some(file) = dashboard::file(request.uri().path())
+        {
+            return Ok(file);
+        }
+        allowed?;
         let posts = request.method() == Method::POST;
         match request.uri().path() {
             "/purge" if posts => self.purge(request).await,

@@ -2,9 +2,11 @@
 
 pub mod support;
 
+mod cli;
 mod conditionals;
 mod config;
 mod credentials;
+mod dashboard;
 mod fleet;
 mod flight;
 mod freshness;
