@@ -1,11 +1,14 @@
 //! Running a node, and checking its config.
 
+use std::fmt;
 use std::io::{self, IsTerminal};
 
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
+use tracing::field::Field;
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::prelude::*;
 
 use super::{Failed, output};
@@ -105,9 +108,25 @@ impl Serve {
         let own = Targets::new().with_target("herdgate", self.log_level).with_target("access", Level::INFO);
         let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
         let lines = match self.log_format {
-            LogFormat::Text => lines.with_ansi(io::stderr().is_terminal()).boxed(),
+            LogFormat::Text => {
+                lines.with_ansi(io::stderr().is_terminal()).fmt_fields(debug_fn(on_one_line).delimited(" ")).boxed()
+            }
             LogFormat::Json => lines.json().flatten_event(true).boxed(),
         };
         tracing_subscriber::registry().with(lines).with(own).init();
     }
+}
+
+/// A message may quote a config file, Redis or a database, whose line breaks must not start a line of their own.
+fn on_one_line(line: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
+    if field.name() != "message" {
+        write!(line, "{field}=")?;
+    }
+    format!("{value:?}").chars().try_for_each(|letter| {
+        if letter.is_control() || matches!(letter, '\u{2028}' | '\u{2029}') {
+            write!(line, "{}", letter.escape_default())
+        } else {
+            line.write_char(letter)
+        }
+    })
 }

@@ -30,6 +30,12 @@ impl ConfigError {
         {
             cause = format!("{before}invalid type: text, expected{expected}");
         }
+        // With no space after its colon, a value is part of the key, and would be quoted with it.
+        if let Some((before, rest)) = cause.split_once("unknown field `")
+            && let Some((key, _)) = rest.split_once("`, expected").and_then(|(field, _)| field.split_once(':'))
+        {
+            cause = format!("{before}`{key}:` needs a space after the colon");
+        }
         ConfigError::at(path, error.location().map(|at| at.line()), cause)
     }
 

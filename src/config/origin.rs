@@ -82,6 +82,10 @@ pub struct OriginSettings {
 
 pub fn header_map(headers: BTreeMap<String, Text<HeaderValue>>, at: &At) -> Result<HeaderMap, Invalid> {
     let field = |(name, value): (String, Text<HeaderValue>)| {
+        // The rest is the value, which may be a secret.
+        if let Some((name, _)) = name.split_once(':') {
+            return Err(at.clone().invalid(format!("`{name}:` needs a space after the colon")));
+        }
         let parsed = HeaderName::from_text(&name).map_err(|cause| at.then(&name).invalid(cause))?;
         let framing =
             [header::HOST, header::CONTENT_LENGTH, header::TRANSFER_ENCODING, header::CONNECTION, header::UPGRADE];

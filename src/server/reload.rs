@@ -19,6 +19,12 @@ const POLL: Duration = Duration::from_millis(500);
 pub fn follow(cache: Arc<Cache>, source: Source, text: String) -> std::io::Result<impl Future<Output = ()>> {
     let mut hangups = signal(SignalKind::hangup())?;
     Ok(async move {
+        // A pipe is empty the second time, and with flags that is a valid config.
+        if let Some(path) = source.config.as_ref().filter(|path| path.metadata().is_ok_and(|file| !file.is_file())) {
+            while hangups.recv().await.is_some() {
+                tracing::warn!("{} cannot be read again, so a change needs a restart", path.display());
+            }
+        }
         let (mut tried, mut previous) = (Ok(text.clone()), Ok(text));
         loop {
             let asked = timeout(POLL, hangups.recv()).await.is_ok();
@@ -47,6 +53,8 @@ fn reload(cache: &Cache, source: &Source, text: &Result<String, ConfigError>) {
     let detail = match built {
         Ok((site, kept)) => {
             cache.site.store(site.into());
+            // A route that is gone would keep its last value for ever.
+            METRICS.breaker_open.reset();
             if kept.is_empty() {
                 tracing::info!("reloaded the config");
                 "reloaded".into()
