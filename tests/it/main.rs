@@ -11,6 +11,7 @@ mod fleet;
 mod flight;
 mod freshness;
 mod keys;
+mod layout;
 mod lifecycle;
 mod proxying;
 mod real_programs;
