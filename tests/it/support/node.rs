@@ -10,9 +10,16 @@ use tempfile::TempDir;
 
 use super::{Connection, Origin, Port, Process, Request, Response, eventually};
 
-/// The binary, without the `HERDGATE_*` variables of whoever runs the tests.
+/// The binary, without the `HERDGATE_*` variables of whoever runs the tests. `HERDGATE_BIN` names another build.
 pub fn herdgate() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_herdgate"));
+    herdgate_under(&[])
+}
+
+fn herdgate_under(wrapper: &[&str]) -> Command {
+    let binary = std::env::var("HERDGATE_BIN").unwrap_or_else(|_| env!("CARGO_BIN_EXE_herdgate").into());
+    let words = [wrapper, &[&binary]].concat();
+    let mut command = Command::new(words[0]);
+    command.args(&words[1..]);
     for (name, _) in std::env::vars_os() {
         if name.to_string_lossy().starts_with("HERDGATE_") {
             command.env_remove(name);
@@ -38,6 +45,12 @@ impl NodeBuilder {
 
     pub fn origin(self, origin: &Origin) -> Self {
         self.config(&format!("origin: {{url: '{}'}}", origin.url()))
+    }
+
+    /// Runs the binary through another program, such as `["valgrind"]`. Call it before `env` and `args`.
+    pub fn under(mut self, wrapper: &[&str]) -> Self {
+        self.command = herdgate_under(wrapper);
+        self
     }
 
     pub fn env(mut self, name: &str, value: &str) -> Self {
