@@ -4,6 +4,7 @@ mod client;
 mod error;
 mod file;
 mod origin;
+mod redis;
 mod refreshers;
 mod routes;
 mod schema;
@@ -21,6 +22,7 @@ use file::File;
 
 pub use error::ConfigError;
 pub use origin::{Endpoint, HttpOrigin};
+pub use redis::{Deployment, Login, Redis, RedisUrl, Server};
 pub use refreshers::{Refresher, jobs_for};
 pub use values::{Address, FromText, Secret};
 
@@ -45,13 +47,6 @@ pub struct Config {
 pub struct Admin {
     pub listen: Address,
     pub token: Option<Secret>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Redis {
-    pub url: Secret,
-    pub namespace: String,
-    pub timeout: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -148,7 +143,7 @@ impl Config {
             origin,
             trusted_proxies: file.trusted_proxies.into_iter().map(|network| network.0).collect(),
             admin,
-            redis: file.redis.map(file::Redis::validate).transpose()?,
+            redis: file.redis.map(|redis| redis.validate(folder)).transpose()?,
             max_memory: file.memory.max_size.0.as_u64(),
             limits,
             routes,

@@ -57,7 +57,7 @@ impl Cache {
 
     /// The fleet, while this node is joined to one. Having none and being cut off are the same to a caller.
     pub fn fleet(&self) -> Option<&Arc<Fleet>> {
-        self.redis.as_ref().filter(|fleet| fleet.is_up())
+        self.redis.as_ref().filter(|fleet| fleet.is_usable())
     }
 }
 

@@ -55,6 +55,7 @@ pub struct Metrics {
     pub redis_seconds: Histogram,
     pub redis_errors: IntCounter,
     pub members: IntGauge,
+    pub redis_masters_down: IntGauge,
     pub hot_entries: IntGauge,
     pub purges: IntCounterVec,
     pub purge_lag: Histogram,
@@ -148,6 +149,7 @@ impl Metrics {
             redis_seconds: histogram("redis_duration_seconds", "Redis round trips.")?,
             redis_errors: counter("redis_errors_total", "Redis commands that failed or timed out.")?,
             members: gauge("fleet_members", "Nodes in the fleet.")?,
+            redis_masters_down: gauge("redis_masters_down", "Redis masters that this node cannot use.")?,
             hot_entries: gauge("hot_entries", "Entries that this node reads through replicas.")?,
             purges: counters("purges_total", "Purges applied on this node.", &["source"])?,
             purge_lag: histogram(

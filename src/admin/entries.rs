@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
@@ -12,6 +13,7 @@ use tokio::time::Instant;
 use super::rankings::LONGEST_WINDOW;
 use super::{Admin, Answer, Refused, bad_request, ok};
 use crate::clock;
+use crate::fleet::Replica;
 use crate::policy::stored::Summary;
 use crate::policy::{Id, Selector, Time};
 use crate::purge::PurgeRequest;
@@ -76,8 +78,22 @@ impl Admin {
         for (ranked, count) in self.ranked(LONGEST_WINDOW).await? {
             *hits.entry(ranked.url).or_insert(0) += count;
         }
-        let entries: Vec<_> = page.values().take(limit).map(|summary| describe(summary, &hits)).collect();
+        let mut entries = Vec::new();
+        for some in Vec::from_iter(page.values().take(limit)).chunks(64) {
+            entries.extend(join_all(some.iter().map(|summary| self.with_copies(summary, &hits))).await);
+        }
         ok(&json!({"total": total, "next": next, "entries": entries}))
+    }
+
+    async fn with_copies(&self, summary: &Summary, hits: &HashMap<String, u64>) -> Value {
+        let (server, replicas) = match self.proxy.cache.fleet() {
+            Some(fleet) => fleet.copies(summary).await,
+            None => Default::default(),
+        };
+        let replica = |it: Replica| json!({"key": it.key, "server": it.server, "expires_in": it.left.as_secs_f64()});
+        let mut entry = describe(summary, hits);
+        (entry["server"], entry["replicas"]) = (server.into(), replicas.into_iter().map(replica).collect());
+        entry
     }
 
     pub(super) async fn tags(&self, query: TagsQuery) -> Answer {

@@ -22,7 +22,12 @@ impl Admin {
             "version": env!("CARGO_PKG_VERSION"),
             "uptime": self.started.elapsed().as_secs(),
             "nodes": nodes,
-            "redis": cache.redis.as_ref().map(|fleet| json!({"up": fleet.is_up(), "namespace": fleet.namespace(), "error": fleet.error()})),
+            "redis": cache.redis.as_ref().map(|fleet| json!({
+                "up": fleet.is_up(),
+                "namespace": fleet.namespace(),
+                "error": fleet.error(),
+                "masters": fleet.masters(),
+            })),
             "queue": {"node": node.depth, "fleet": fleet.depth},
             "memory": {"size": size, "max_size": METRICS.memory_max_bytes.get(), "entries": entries},
             "fills": METRICS.fills.get(),
@@ -41,6 +46,8 @@ impl Admin {
         METRICS.members.set(cache.redis.as_ref().map_or(1, |fleet| fleet.size().into()));
         if let Some(fleet) = &cache.redis {
             METRICS.redis_up.with_label_values::<&str>(&[]).set(fleet.is_up().into());
+            METRICS.redis_masters_down.set(fleet.masters().iter().filter(|master| !master.up).count() as i64);
+            METRICS.hot_entries.set(fleet.hot_entries() as i64);
         }
         for (queue, backlog) in ["node", "fleet"].into_iter().zip(self.proxy.refresher.backlogs()) {
             METRICS.queue_depth.with_label_values(&[queue]).set(backlog.depth);

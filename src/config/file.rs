@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 use super::error::{At, ConfigError, Invalid};
 use super::origin::Origin;
+use super::redis::RedisSettings;
 use super::values::{Address, FromText, Secret, Text};
 use super::{Source, refreshers, routes};
 use crate::policy::window;
@@ -29,7 +30,7 @@ pub struct File {
     pub credential_headers: Vec<Text<HeaderName>>,
     pub admin: Admin,
     /// The Redis that the fleet shares. Leave it out to run as a single node.
-    pub redis: Option<Redis>,
+    pub redis: Option<RedisSettings>,
     pub memory: Memory,
     pub limits: Limits,
     /// Rules that every route inherits, and that apply to requests that match none.
@@ -99,59 +100,6 @@ pub struct Admin {
 impl Default for Admin {
     fn default() -> Admin {
         Admin { listen: Text(Address::Tcp(([127, 0, 0, 1], 9280).into())), token: None }
-    }
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, expecting = "a mapping with url and namespace")]
-pub struct Redis {
-    /// redis://, rediss://, redis-sentinel:// or redis-cluster://.
-    url: Option<Text<RedisUrl>>,
-    /// This service's name. Nodes with the same one share entries, purges and jobs.
-    namespace: Option<Text<Namespace>>,
-    /// The longest that a request waits for Redis. Default 100ms.
-    timeout: Option<Text<Duration>>,
-}
-
-struct RedisUrl(Secret);
-
-impl FromText for RedisUrl {
-    fn from_text(text: &str) -> Result<Self, String> {
-        let url =
-            url::Url::parse(text).map_err(|error| format!("expected a URL such as redis://127.0.0.1:6379: {error}"))?;
-        let kind = url.scheme().strip_prefix("rediss").or(url.scheme().strip_prefix("redis"));
-        if !matches!(kind, Some("" | "-cluster" | "-sentinel")) || !url.has_host() {
-            return Err("expected redis://HOST, redis-sentinel://HOST or redis-cluster://HOST, or rediss in place of redis for TLS".into());
-        }
-        Secret::from_text(text).map(RedisUrl)
-    }
-}
-
-struct Namespace(String);
-
-impl FromText for Namespace {
-    fn from_text(text: &str) -> Result<Self, String> {
-        // Braces would choose the Cluster slot, and a colon could make one namespace a part of another.
-        let plain = (1..=64).contains(&text.len())
-            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-        plain
-            .then(|| Namespace(text.into()))
-            .ok_or("expected 1 to 64 letters, digits, dots, dashes or underscores".into())
-    }
-}
-
-impl Redis {
-    pub fn validate(self) -> Result<super::Redis, Invalid> {
-        let at = At::key("redis");
-        let unnamed =
-            "is required with a Redis URL (--namespace NAME), so that two services never share entries by accident";
-        let timeout = self.timeout.map_or(Duration::from_millis(100), |timeout| timeout.0);
-        at.then("timeout").require(!timeout.is_zero(), "must be above zero")?;
-        Ok(super::Redis {
-            url: self.url.ok_or_else(|| at.then("url").invalid("is required"))?.0.0,
-            namespace: self.namespace.ok_or_else(|| at.then("namespace").invalid(unnamed))?.0.0,
-            timeout,
-        })
     }
 }
 

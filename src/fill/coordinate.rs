@@ -30,17 +30,20 @@ impl Fill {
         let gives_up = self.started + lane.limits.settings.queue_wait + lane.timeout() * 2 + Lease::LASTS;
         let mut lookup = Lookup {
             vary: self.order.vary.as_deref().map(Vary::as_str).unwrap_or_default().into(),
+            replicas: matches!(self.order.cause, Cause::Client(_)).then_some(lane.route.replicas),
             ..Default::default()
         };
         if let Some(previous) = self.flight.previous() {
             lookup.knows(&previous);
         }
         let mut setbacks = 0;
-        while setbacks < MOST_SETBACKS && Instant::now() < gives_up && fleet.is_up() {
+        while setbacks < MOST_SETBACKS && Instant::now() < gives_up && fleet.is_usable() {
             let ended = fleet.ending(&lease);
             lookup.stamp = Some(self.stamp.position);
             lookup.heeds_backoff = self.flight.previous().is_some_and(|entry| entry.serves_on_error(clock::now()));
-            match fleet.look_up(&lease, &lookup).await {
+            let found = fleet.look_up(&lease, &lookup).await;
+            lookup.replicas = None;
+            match found {
                 Ok(Found::Leased) => return Ok(Some(lease)),
                 Ok(Found::Varies(vary)) => return Err(Outcome::Varies(vary.into())),
                 Ok(Found::Entry(stored)) => {

@@ -147,7 +147,7 @@ impl Fill {
             Settlement::Commit(entry) => {
                 let committed = fleet.commit(lease, &entry, self.stamp.position).await;
                 if committed.is_ok_and(|committed| committed) {
-                    return;
+                    return Box::pin(fleet.replicate(lease, &entry, self.order.lane.route.replicas)).await;
                 }
                 entry.set_listing(Listing::Blind);
                 self.cache.memory.note_listing(&entry, clock::now());

@@ -64,6 +64,11 @@ impl Call {
         Call { name: Name::Command(name), keys: vec![key.into()], args: Vec::new(), pace: Pace::Patient }
     }
 
+    /// Any of its keys, which share a slot.
+    pub fn key(&self) -> &str {
+        self.keys.first().map_or("", String::as_str)
+    }
+
     pub fn bytes(mut self, arg: impl Into<Bytes>) -> Call {
         self.args.push(Value::Bytes(arg.into()));
         self

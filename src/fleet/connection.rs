@@ -1,42 +1,101 @@
-//! One connection to one server. It is never mended: when it breaks, the link opens another.
+//! One connection to one server. It is never mended: when it breaks, its owner opens another.
 
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::Context;
 use fred::clients::Client;
+use fred::error::ErrorKind;
 use fred::interfaces::{ClientLike, EventInterface, PubsubInterface};
-use fred::types::config::{Config, ConnectionConfig, PerformanceConfig, TcpConfig};
+use fred::types::config::{Config, ConnectionConfig, PerformanceConfig, ServerConfig, TcpConfig, TlsConfig};
 use fred::types::{ClusterHash, CustomCommand, Message, Resp3Frame};
 use futures_util::FutureExt;
 use tokio::sync::broadcast;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::call::{Call, Reply};
-use crate::config;
+use crate::config::{self, Login, Server};
+use crate::tls;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a server may take over anything that no client is waiting for.
+pub const PATIENCE: Duration = Duration::from_secs(1);
 
-pub struct Settings(Config);
+/// How to connect to any server of the deployment.
+#[derive(Clone)]
+pub struct Settings {
+    tls: Option<TlsConfig>,
+    pub login: Login,
+}
 
 impl Settings {
     pub fn new(config: &config::Redis) -> anyhow::Result<Settings> {
-        Config::from_url(config.url.expose()).map(Settings).map_err(|error| anyhow!("redis.url: {}", error.details()))
+        let tls = config.url.tls.then(|| tls::client(tls::roots(config.ca_file.as_deref())?));
+        let tls = tls.transpose().context("redis.ca_file")?.map(TlsConfig::from);
+        Ok(Settings { tls, login: config.url.login.clone() })
+    }
+
+    /// fred is never told of Cluster or Sentinel: one task would serve all masters, and stall with any of them.
+    fn for_server(&self, server: &Server) -> Config {
+        Config {
+            server: ServerConfig::new_centralized(server.host.as_str(), server.port),
+            username: self.login.user.clone(),
+            password: self.login.password.as_ref().map(|password| password.expose().into()),
+            database: self.login.database,
+            tls: self.tls.clone(),
+            ..Default::default()
+        }
     }
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    /// The server answered with this error.
+    /// The server answered with this error, or is of no use for this reason.
     #[error("{0}")]
     Refused(String),
+    #[error("the connection was lost")]
+    Closed,
+    #[error("the server does not answer")]
+    Silent,
     #[error("{0}")]
     Broken(String),
 }
 
+impl Failure {
+    /// An unknown command is quoted with its arguments, which for AUTH are the password.
+    fn refused(error: &str) -> Failure {
+        Failure::Refused(error.split(", with args").next().unwrap_or_default().into())
+    }
+
+    /// The same, for a connection that has not yet carried a command.
+    pub fn at_first(self) -> Failure {
+        match self {
+            Failure::Closed => Failure::Broken(
+                "the server hung up on the first commands, as does a TLS port without rediss in the URL, or a \
+                 proxy such as Twemproxy that cannot carry them"
+                    .into(),
+            ),
+            failure => failure,
+        }
+    }
+}
+
 impl From<fred::error::Error> for Failure {
+    /// fred gives an I/O error only as its `Debug` text.
     fn from(error: fred::error::Error) -> Failure {
-        Failure::Broken(error.details().into())
+        let details = error.details();
+        let closed = ["ConnectionReset", "BrokenPipe", "UnexpectedEof", "Connection closed"];
+        let after = |label| details.split_once(label).map(|(_, rest): (_, &str)| rest.trim_matches([' ', '"', '}']));
+        match error.kind() {
+            ErrorKind::Timeout => Failure::Silent,
+            ErrorKind::Canceled => Failure::Closed,
+            _ if closed.iter().any(|sign| details.contains(sign)) => Failure::Closed,
+            ErrorKind::IO | ErrorKind::Tls => Failure::Broken(match after("InvalidData, error:") {
+                Some(cause) => format!("TLS failed: {cause}"),
+                None => after("message:").or(after("error:")).unwrap_or(details).into(),
+            }),
+            _ => Failure::refused(details),
+        }
     }
 }
 
@@ -47,21 +106,21 @@ pub struct Connection {
 
 impl Connection {
     /// `broken` is cancelled when the connection ends.
-    pub async fn open(settings: &Settings, broken: CancellationToken) -> Result<Connection, Failure> {
+    pub async fn open(settings: &Settings, server: &Server, broken: CancellationToken) -> Result<Connection, Failure> {
         let connection = ConnectionConfig {
             tcp: TcpConfig { nodelay: Some(true), ..Default::default() },
-            connection_timeout: CONNECT_TIMEOUT,
-            internal_command_timeout: CONNECT_TIMEOUT,
+            connection_timeout: PATIENCE,
+            internal_command_timeout: PATIENCE,
             ..Default::default()
         };
         let performance = PerformanceConfig { broadcast_channel_capacity: 256, ..Default::default() };
-        let client = Client::new(settings.0.clone(), Some(performance), Some(connection), None);
+        let client = Client::new(settings.for_server(server), Some(performance), Some(connection), None);
         let mut errors = client.error_rx();
         // The wait must be polled first, or it can miss a quick failure.
-        let connected = tokio::time::timeout(CONNECT_TIMEOUT * 2, client.wait_for_connect());
+        let connected = timeout(PATIENCE * 2, client.wait_for_connect());
         let (connected, router) =
             tokio::join!(biased; connected, std::future::ready(()).map(|()| AbortOnDropHandle::new(client.connect())));
-        connected.map_err(|_| Failure::Broken("timed out while connecting".into()))??;
+        connected.map_err(|_| Failure::Silent)??;
         let router = tokio::spawn(async move {
             let _cancel = broken.drop_guard();
             tokio::select! {
@@ -72,6 +131,7 @@ impl Connection {
         Ok(Connection { client, _router: AbortOnDropHandle::new(router) })
     }
 
+    /// Has no deadline, and may never return once the connection has ended.
     pub async fn send(&self, call: &Call) -> Result<Reply, Failure> {
         match self.command(call, false).await {
             Err(Failure::Refused(error)) if error.starts_with("NOSCRIPT") => self.command(call, true).await,
@@ -79,10 +139,15 @@ impl Connection {
         }
     }
 
+    /// [`Connection::send`] with a deadline.
+    pub async fn ask(&self, call: &Call, limit: Duration) -> Result<Reply, Failure> {
+        timeout(limit, self.send(call)).await.map_err(|_| Failure::Silent)?
+    }
+
     async fn command(&self, call: &Call, with_source: bool) -> Result<Reply, Failure> {
         let (name, args) = call.words(with_source);
         match self.client.custom_raw(CustomCommand::new_static(name, ClusterHash::Random, false), args).await? {
-            Resp3Frame::SimpleError { data, .. } => Err(Failure::Refused(data.to_string())),
+            Resp3Frame::SimpleError { data, .. } => Err(Failure::refused(&data)),
             frame => Ok(Reply(frame)),
         }
     }

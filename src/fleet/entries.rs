@@ -11,7 +11,7 @@ use super::keys::Place;
 use super::{Fleet, Result, Unavailable};
 use crate::clock;
 use crate::policy::stored::{self, Summary};
-use crate::policy::{Entry, Id, Position, Refusal, Selector, Time, Vary};
+use crate::policy::{Entry, Id, Position, Refusal, Replicas, Selector, Time, Vary};
 
 static LOOKUP: Script = script!("lookup");
 static RENEW: Script = script!(when_full "renew");
@@ -21,15 +21,15 @@ static RECLAIM: Script = script!("reclaim");
 
 const MOST_VARIANTS: usize = 128;
 /// Larger values travel on the bulk connection.
-const LARGEST_INLINE: usize = 128 * 1024;
+pub(super) const LARGEST_INLINE: usize = 128 * 1024;
 
 /// The right to fetch one entry for the whole fleet, or the wish for it.
 #[derive(Clone, Debug)]
 pub struct Lease {
-    place: Place,
-    key: Id,
-    id: Id,
-    token: String,
+    pub(super) place: Place,
+    pub(super) key: Id,
+    pub(super) id: Id,
+    pub(super) token: String,
 }
 
 impl Lease {
@@ -52,6 +52,8 @@ pub struct Lookup {
     pub beaten: String,
     /// The caller has a copy to serve, so it leaves a key alone whose fetch has just failed.
     pub heeds_backoff: bool,
+    /// The route's rule, for a look that a replica may answer.
+    pub replicas: Option<Replicas>,
 }
 
 impl Lookup {
@@ -117,7 +119,7 @@ impl Ending {
 }
 
 impl Fleet {
-    fn place(&self, target: &str) -> Place {
+    pub(super) fn place(&self, target: &str) -> Place {
         self.keys.place(Selector::place(&Selector::plain_target(target)))
     }
 
@@ -132,6 +134,18 @@ impl Fleet {
     }
 
     pub async fn look_up(&self, lease: &Lease, lookup: &Lookup) -> Result<Found> {
+        let Some(rule) = lookup.replicas else { return self.look_at_entry(lease, lookup).await };
+        let found = match self.look_at_replica(lease, lookup, rule).await {
+            Some(found) => found,
+            None => self.look_at_entry(lease, lookup).await?,
+        };
+        if let Found::Entry(Stored { entry: Some((entry, _)), .. }) = &found {
+            self.note_named(entry, rule);
+        }
+        Ok(found)
+    }
+
+    async fn look_at_entry(&self, lease: &Lease, lookup: &Lookup) -> Result<Found> {
         let Lease { place, key, id, token } = lease;
         let keys = [
             place.of(*id, "stale"),
@@ -160,7 +174,10 @@ impl Fleet {
         };
         Ok(match (kind.text()?, rest) {
             _ if echo.parse::<Id>()? != *id => return Err(Unavailable),
-            ("entry", found) => Found::Entry(self.read_entry(&place.of(*id, "stale"), *id, found, asked).await?),
+            ("entry", found) => {
+                let large = || Call::command("GET", &place.prefix).text(place.of(*id, "stale"));
+                Found::Entry(self.read_entry(large, *id, found, asked).await?)
+            }
             ("varies", [names]) => Found::Varies(Vary::parse(names.text()?)),
             ("absent", []) => Found::Absent,
             ("leased", []) => Found::Leased,
@@ -172,16 +189,20 @@ impl Fleet {
         })
     }
 
-    async fn read_entry(&self, key: &str, id: Id, found: &[Reply], asked: Time) -> Result<Stored> {
+    /// `large` fetches a value that was too large to come with the rest.
+    pub(super) async fn read_entry(
+        &self,
+        large: impl FnOnce() -> Call,
+        id: Id,
+        found: &[Reply],
+        asked: Time,
+    ) -> Result<Stored> {
         let [version, fresh, kept, size, value] = found else {
             return Err(Unavailable);
         };
         let (version, size) = (Bytes::copy_from_slice(version.bytes()?), size.int()? as usize);
-        let large = if size > LARGEST_INLINE {
-            Some(self.link.send(Call::command("GET", key).text(key).pace(Pace::Bulk(size))).await?)
-        } else {
-            None
-        };
+        let large =
+            if size > LARGEST_INLINE { Some(self.link.send(large().pace(Pace::Bulk(size))).await?) } else { None };
         let value = large.as_ref().unwrap_or(value).bytes().map_or(&[][..], |value| value);
         let entry = stored::decode(value, id, asked + kept.span()?)
             .filter(|(entry, _)| entry.facts.version.to_be_bytes() == *version);
@@ -223,29 +244,39 @@ impl Fleet {
             .pace(if entry.size() > LARGEST_INLINE { Pace::Bulk(entry.size()) } else { Pace::Patient });
         // Nothing depends on the index, so its failure is not this call's.
         let (committed, _) = tokio::join!(self.link.send(call), self.index(entry, stamp));
-        Ok(committed?.int()? == 1)
+        self.settled(committed?).await
+    }
+
+    /// Takes the reply of a script that ends a lease: whether it was held, and the replicas that are now out of date.
+    async fn settled(&self, reply: Reply) -> Result<bool> {
+        let [held, replicas] = reply.array()?;
+        self.drop_replicas(&replicas.list()?).await;
+        Ok(held.int()? == 1)
     }
 
     /// Ends a lease that stored nothing. `retired` is the old copy, if that must go too.
     pub async fn release(&self, lease: &Lease, ending: Ending, retired: Option<&Entry>) -> Result<()> {
         let backoff = if let Ending::Failed { backoff, .. } = ending { backoff } else { Duration::ZERO };
-        let call = Call::script(&RELEASE, ["lease", "stale", "fresh"].map(|part| lease.place.of(lease.id, part)));
-        let call = call
+        let keys = ["lease", "stale", "fresh", "replicas"].map(|part| lease.place.of(lease.id, part));
+        let call = Call::script(&RELEASE, keys)
             .text(lease.id)
             .text(&lease.token)
             .text(self.keys.channel())
             .text(ending.encode())
             .ms(backoff)
             .flag(retired.is_some());
-        self.link.send(call).await?;
+        self.settled(self.link.send(call).await?).await?;
         match retired {
             Some(entry) => self.unindex(entry.id, entry.facts.version, &entry.about()).await,
             None => Ok(()),
         }
     }
 
-    /// Whether any entry or lease lies under this target, as [`Selector::plain_target`] spells it.
+    /// Whether any entry or lease may lie under this target, as [`Selector::plain_target`] spells it.
     pub async fn knows_of(&self, plain_target: &str) -> Result<bool> {
+        if self.link.in_doubt() {
+            return Ok(true);
+        }
         let ids = self.keys.place(Selector::place(plain_target)).ids();
         Ok(self.link.send(Call::command("EXISTS", &ids).text(&ids).pace(Pace::Urgent)).await?.int()? != 0)
     }

@@ -5,6 +5,7 @@ use crate::policy::Id;
 /// The index is spread over this many slots.
 pub const BUCKETS: u64 = 8;
 
+#[derive(Clone)]
 pub struct Keys {
     /// The namespace and the stored format.
     prefix: String,
@@ -67,6 +68,19 @@ impl Keys {
 
     pub fn ranking(&self, minute: &str) -> String {
         self.key("top", minute)
+    }
+
+    /// The hash tag for keys that are put on a chosen master.
+    pub fn tag_of(number: u32) -> String {
+        format!("m{number}")
+    }
+
+    pub fn replica(&self, tag: u32, id: Id) -> String {
+        self.key(Keys::tag_of(tag), format_args!("{id}:replica"))
+    }
+
+    pub fn mark(&self, tag: u32) -> String {
+        self.key(Keys::tag_of(tag), "mark")
     }
 
     /// Channels are shared by all database numbers, so the namespace is all that keeps services apart.

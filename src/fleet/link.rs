@@ -1,207 +1,120 @@
-//! Keeps Redis connected, and keeps callers from waiting on it when it is not: deadlines and a breaker.
+//! Sends each call to the master that has its keys.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
-use arc_swap::ArcSwapOption;
-use parking_lot::Mutex;
-use tokio::sync::broadcast::error::RecvError;
+use arc_swap::ArcSwap;
 use tokio::sync::futures::Notified;
-use tokio::sync::{Notify, Semaphore};
-use tokio::time::{sleep, timeout};
-use tokio_util::sync::CancellationToken;
+use tokio::time::sleep;
 
 use super::call::{Call, Pace, Reply};
-use super::connection::{Connection, Failure, Settings};
-use super::{Result, Unavailable};
-use crate::config;
-use crate::events::{self, Kind};
+use super::connection::{PATIENCE, Settings};
+use super::keys::Keys;
+use super::layout::{Layout, Slots};
+use super::master::{Master, Missed, Shared};
+use super::notice::Notice;
+use super::{Result, Unavailable, discovery};
+use crate::config::{self, Deployment};
 use crate::metrics::METRICS;
 use crate::policy::Id;
 
-const PATIENCE: Duration = Duration::from_secs(1);
-const MOST_IN_FLIGHT: usize = 8192;
-/// A bulk transfer is given time for this speed.
-const SLOWEST_BYTES_PER_MS: usize = 4096;
-
 pub struct Link {
-    settings: Settings,
-    timeout: Duration,
-    session: ArcSwapOption<Session>,
-    /// False while the breaker is open.
-    up: AtomicBool,
-    came_up: Notify,
-    suspected: Notify,
-    error: Mutex<Option<String>>,
-    in_flight: Semaphore,
-    /// Leases that have ended, by a few bits of their id. A waiter that is woken for another id only looks again.
-    endings: [Notify; 256],
-}
-
-struct Session {
-    quick: Connection,
-    bulk: Connection,
-    blocking: Connection,
-    replies: AtomicU64,
-    broken: CancellationToken,
+    pub shared: Arc<Shared>,
+    pub layout: ArcSwap<Layout>,
+    /// Why the masters could not be found.
+    pub notice: Notice,
+    /// The purge log's key. Without its master, a node is not joined.
+    log: String,
 }
 
 impl Link {
-    pub fn start(config: &config::Redis, channel: String) -> anyhow::Result<Arc<Link>> {
+    pub fn start(config: &config::Redis, keys: &Keys) -> anyhow::Result<Arc<Link>> {
         let link = Arc::new(Link {
-            settings: Settings::new(config)?,
-            timeout: config.timeout,
-            session: ArcSwapOption::empty(),
-            up: false.into(),
-            came_up: Notify::new(),
-            suspected: Notify::new(),
-            error: Mutex::new(None),
-            in_flight: Semaphore::new(MOST_IN_FLIGHT),
-            endings: std::array::from_fn(|_| Notify::new()),
+            shared: Arc::new(Shared::new(config, Settings::new(config)?, keys.clone())),
+            layout: ArcSwap::default(),
+            notice: Notice::default(),
+            log: keys.fleet("log"),
         });
-        tokio::spawn(link.clone().supervise(channel));
+        if config.url.deployment == Deployment::Standalone {
+            let slots = config.url.seeds.iter().cloned().flat_map(Slots::all_on).collect();
+            link.layout.store(Layout::default().next(slots, &link.shared).into());
+        } else {
+            tokio::spawn(discovery::run(link.clone(), config.url.clone()));
+        }
         Ok(link)
     }
 
     pub fn is_up(&self) -> bool {
-        self.up.load(Relaxed)
+        self.layout.load().master_of(&self.log).is_some_and(|master| master.is_up())
     }
 
     pub async fn connected(&self) {
-        let came_up = self.came_up.notified();
-        if !self.is_up() {
+        loop {
+            let came_up = self.shared.came_up.notified();
+            if self.is_up() {
+                return;
+            }
             came_up.await;
         }
     }
 
     pub fn error(&self) -> Option<String> {
-        self.error.lock().clone()
+        let layout = self.layout.load();
+        let masters = || layout.master_of(&self.log).into_iter().chain(layout.masters());
+        masters().find_map(|master| master.error()).or_else(|| self.notice.current())
     }
 
     /// Completes when a lease on `id` may have ended since this call. Messages can be lost, so waiters also poll.
     pub fn ending(&self, id: Id) -> Notified<'_> {
-        self.endings[usize::from(id.as_bytes()[0])].notified()
+        self.shared.ending(id).notified()
+    }
+
+    /// Whether a Cluster may lack keys that it has been given.
+    pub fn in_doubt(&self) -> bool {
+        self.shared.clustered && self.layout.load().masters().any(|master| master.in_doubt())
+    }
+
+    pub fn take_loss(&self) -> bool {
+        self.shared.lost.swap(false, Relaxed)
+    }
+
+    fn master_for(&self, call: &Call) -> Result<Arc<Master>> {
+        self.layout.load().master_of(call.key()).cloned().ok_or(Unavailable)
     }
 
     pub async fn send(&self, call: Call) -> Result<Reply> {
-        let session = self.session.load_full().filter(|_| self.is_up()).ok_or(Unavailable)?;
-        let _in_flight = self.in_flight.try_acquire().map_err(|_| Unavailable)?;
-        let patience = PATIENCE.max(self.timeout);
-        let (connection, limit) = match call.pace {
-            Pace::Urgent => (&session.quick, self.timeout),
-            Pace::Patient => (&session.quick, patience),
-            Pace::Bulk(size) => (&session.bulk, patience + Duration::from_millis((size / SLOWEST_BYTES_PER_MS) as u64)),
-            Pace::Blocking(blocks) => (&session.blocking, patience + blocks),
-        };
-        let (started, replies) = (Instant::now(), session.replies.load(Relaxed));
-        let deadline = async {
-            sleep(limit).await;
-            // If this process was kept off the CPU, the reply may be waiting in the socket.
-            sleep(Duration::from_millis(2)).await;
-        };
-        let failure = tokio::select! {
-            biased;
-            reply = connection.send(&call) => match reply {
-                Ok(reply) => {
-                    if matches!(call.pace, Pace::Urgent | Pace::Patient) {
-                        session.replies.fetch_add(1, Relaxed);
-                        METRICS.redis_seconds.observe(started.elapsed().as_secs_f64());
-                    }
-                    return Ok(reply);
-                }
-                Err(failure) => failure,
-            },
-            () = deadline => {
-                METRICS.redis_errors.inc();
-                match call.pace {
-                    Pace::Bulk(_) | Pace::Blocking(_) => session.broken.cancel(),
-                    // Replies to others show a server that is busy, not gone.
-                    _ if session.replies.load(Relaxed) != replies => {}
-                    _ => {
-                        self.trip(format!("no reply within {}", humantime::format_duration(limit)));
-                        self.suspected.notify_one();
-                    }
-                }
-                return Err(Unavailable);
+        let (master, started) = (self.master_for(&call)?, Instant::now());
+        match master.send(&call, self.shared.timeout).await {
+            Ok(reply) => Ok(reply),
+            Err(Missed::Unavailable) => Err(Unavailable),
+            Err(missed) => Box::pin(self.chase(&call, missed, started)).await,
+        }
+    }
+
+    /// Follows a slot that has moved, or waits for one that is moving. ASK is never followed: with a slot's keys
+    /// on two masters, neither can run a script that must see them all.
+    async fn chase(&self, call: &Call, mut missed: Missed, started: Instant) -> Result<Reply> {
+        let timeout = self.shared.timeout;
+        let chases_for = if call.pace == Pace::Urgent { timeout / 2 } else { PATIENCE };
+        let mut pause = Duration::ZERO;
+        while started.elapsed() + pause < chases_for {
+            let named = match &missed {
+                Missed::Unavailable => return Err(Unavailable),
+                Missed::Moved(server) => self.layout.load().masters().find(|master| master.server == *server).cloned(),
+                Missed::Moving => None,
+            };
+            if !pause.is_zero() {
+                sleep(pause).await;
             }
-            () = session.broken.cancelled() => return Err(Unavailable),
-        };
+            let master = named.map_or_else(|| self.master_for(call), Ok)?;
+            match master.send(call, timeout.saturating_sub(started.elapsed())).await {
+                Ok(reply) => return Ok(reply),
+                Err(again) => missed = again,
+            }
+            pause = (pause * 2).clamp(Duration::from_millis(1), Duration::from_millis(50));
+        }
         METRICS.redis_errors.inc();
-        match failure {
-            Failure::Refused(error)
-                if !["READONLY", "LOADING", "MASTERDOWN", "NOAUTH", "BUSY"]
-                    .iter()
-                    .any(|code| error.starts_with(code)) =>
-            {
-                self.report(error);
-            }
-            failure => {
-                self.trip(failure.to_string());
-                session.broken.cancel();
-            }
-        }
         Err(Unavailable)
-    }
-
-    fn report(&self, error: String) {
-        if self.error.lock().replace(error.clone()).is_none_or(|previous| previous != error) {
-            events::warn(Kind::Redis, "Redis".into(), error);
-        }
-    }
-
-    fn trip(&self, error: String) {
-        self.up.store(false, Relaxed);
-        self.report(error);
-    }
-
-    fn restore(&self) {
-        *self.error.lock() = None;
-        self.up.store(true, Relaxed);
-        self.came_up.notify_waiters();
-    }
-
-    async fn supervise(self: Arc<Link>, channel: String) {
-        loop {
-            let Err(failure) = self.run_session(&channel).await;
-            if self.is_up() || self.error.lock().is_none() || self.session.load().is_none() {
-                self.trip(failure.to_string());
-            }
-            if let Some(session) = self.session.swap(None) {
-                session.broken.cancel();
-            }
-            sleep(Duration::from_millis(rand::random_range(100..400))).await;
-        }
-    }
-
-    async fn run_session(&self, channel: &str) -> std::result::Result<std::convert::Infallible, Failure> {
-        let broken = CancellationToken::new();
-        let open = || Connection::open(&self.settings, broken.clone());
-        let quick = open().await?;
-        let (bulk, blocking, listener) = tokio::try_join!(open(), open(), open())?;
-        let silent = |_| Failure::Broken("the server does not answer".into());
-        let mut endings = timeout(PATIENCE, listener.subscribe(channel)).await.map_err(silent)??;
-        let session = Arc::new(Session { quick, bulk, blocking, replies: 0.into(), broken: broken.clone() });
-        self.session.store(Some(session.clone()));
-        self.restore();
-        loop {
-            tokio::select! {
-                () = broken.cancelled() => return Err(Failure::Broken("the connection was lost".into())),
-                () = self.suspected.notified() => {
-                    timeout(PATIENCE.max(self.timeout), session.quick.send(&Call::command("PING", ""))).await.map_err(silent)??;
-                    self.restore();
-                }
-                message = endings.recv() => match message {
-                    Ok(message) => {
-                        if let Some(id) = message.value.as_str().and_then(|id| id.parse::<Id>().ok()) {
-                            self.endings[usize::from(id.as_bytes()[0])].notify_waiters();
-                        }
-                    }
-                    Err(RecvError::Lagged(_)) => self.endings.iter().for_each(Notify::notify_waiters),
-                    Err(RecvError::Closed) => broken.cancel(),
-                },
-            }
-        }
     }
 }

@@ -8,7 +8,7 @@ use super::call::{Call, Pace, Reply, Script, script};
 use super::{Fleet, Result, Unavailable};
 use crate::policy::{Position, Purge, Selector};
 
-static APPEND: Script = script!(when_full "log", "append");
+static APPEND: Script = script!(when_full "server", "log", "append");
 
 const KEPT: usize = 100_000;
 const BATCH: usize = 1000;

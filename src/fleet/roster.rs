@@ -8,7 +8,7 @@ use super::{Fleet, Result};
 use crate::clock;
 use crate::policy::{Position, Time};
 
-static BEAT: Script = script!(when_full "log", "beat");
+static BEAT: Script = script!(when_full "server", "log", "beat");
 
 /// A node is a member until it drains or has been silent for this long.
 const MEMBER_FOR: Duration = Duration::from_secs(30);

@@ -47,7 +47,10 @@ impl Purger {
             let beat = fleet.beat(self.report(), !follower.joined).await?;
             let (applied, now) = (purges.position(), clock::now());
             let lost = applied.epoch != 0 && beat.head.epoch != applied.epoch;
-            if beat.unlisted || lost || now < follower.unsettled_until {
+            if fleet.take_loss() {
+                self.note_loss(follower);
+            }
+            if beat.unlisted || fleet.in_doubt() || lost || now < follower.unsettled_until {
                 self.log_all_writes(follower.last_beat);
             } else {
                 self.logs_all_writes.store(false, Relaxed);
@@ -85,6 +88,13 @@ impl Purger {
         }
     }
 
+    /// Redis may have lost entries that nodes still hold.
+    fn note_loss(&self, follower: &mut Follower) {
+        follower.unsettled_until = clock::now() + UNSETTLED;
+        self.redis_lost.store(true, Relaxed);
+        self.cache.memory.purges.sweep_due.notify_one();
+    }
+
     /// Writes that lately went unlogged, on the word of a Redis that may have been wrong, are logged after all.
     fn log_all_writes(&self, last_beat: Time) {
         self.logs_all_writes.store(true, Relaxed);
@@ -102,9 +112,7 @@ impl Purger {
             follower.reached.drain(..follower.reached.len().saturating_sub(15));
             follower.reached.push(applied);
             follower.untold = Some(applied).filter(|applied| applied.number > 0).or(follower.untold);
-            follower.unsettled_until = clock::now() + UNSETTLED;
-            self.redis_lost.store(true, Relaxed);
-            purges.sweep_due.notify_one();
+            self.note_loss(follower);
         }
         let expected = if position.epoch == applied.epoch { applied.number + 1 } else { 0 };
         if position.number != expected {

@@ -9,7 +9,7 @@ redis.call('HSET', roster, node, digits(time) .. ' ' .. (state == 'left' and sta
 if has_unlisted == '1' then
   redis.call('SET', unlisted, 1, 'PX', 5000)
 end
-local unsure = redis.call('EXISTS', unlisted) == 1 or info('stats', 'evicted_keys:([1-9])') ~= ''
+local unsure = redis.call('EXISTS', unlisted) == 1 or evicts()
 
 local members = {}
 if redis.call('HLEN', roster) ~= tonumber(known_size) then

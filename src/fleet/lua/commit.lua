@@ -1,10 +1,10 @@
--- Stores an entry and ends the lease, if the caller still holds it.
+-- Stores an entry and ends the lease, if the caller still holds it. Also returns the replicas that must go.
 local lease, stale, fresh, vary, variants, ids = unpack(KEYS)
 local leased_id, token, channel, id, value, fresh_ms, keep_ms, names, most_variants, prefix, key = unpack(ARGV)
 
 local holder, waited = unpack(redis.call('HMGET', lease, 'token', 'waited'))
 if holder ~= token then
-  return 0
+  return {0, {}}
 end
 
 -- The first write, so that a full server refuses the script before it has changed anything.
@@ -20,10 +20,14 @@ keep(ids, id, keep_ms, time)
 local function drop(other)
   redis.call('UNLINK', prefix .. other .. ':stale', prefix .. other .. ':fresh')
 end
+local replaced = {[id] = true, [leased_id] = true}
 if names == '' then
   redis.call('DEL', vary)
 else
   drop(key)
+  if redis.call('GET', vary) ~= names then
+    replaced[key] = true
+  end
   redis.call('ZREM', variants, id)
   if redis.call('ZCARD', variants) >= tonumber(most_variants) then
     drop(redis.call('ZPOPMIN', variants)[1])
@@ -37,4 +41,10 @@ redis.call('DEL', lease)
 if waited then
   redis.call('PUBLISH', channel, leased_id)
 end
-return 1
+local replicas = {}
+for other in pairs(replaced) do
+  for _, replica in ipairs(redis.call('ZRANGE', prefix .. other .. ':replicas', 0, -1)) do
+    replicas[#replicas + 1] = replica
+  end
+end
+return {1, replicas}

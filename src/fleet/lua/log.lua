@@ -1,12 +1,5 @@
 -- Precedes the scripts that use the purge log: a stream whose ids are EPOCH-NUMBER.
 
-local function info(section, pattern)
-  local text = redis.pcall('INFO', section)
-  return type(text) == 'string' and text:match(pattern) or ''
-end
-
-local server = info('server', 'run_id:(%x%x%x%x%x%x%x%x)')
-
 -- The log's last position. A new epoch begins if the log is gone, was written by another server process
 -- (a restart or a failover may have lost records), or ends before what the caller has already applied.
 local function head(log, applied)

@@ -1,10 +1,11 @@
 -- Ends a lease that stored nothing. The outcome stays for a moment, for the nodes that wait or must back off.
-local lease, stale, fresh = unpack(KEYS)
+-- Also returns the replicas of a retired entry.
+local lease, stale, fresh, replicas = unpack(KEYS)
 local id, token, channel, outcome, backoff_ms, retire = unpack(ARGV)
 
 local holder, waited = unpack(redis.call('HMGET', lease, 'token', 'waited'))
 if holder ~= token then
-  return 0
+  return {0, {}}
 end
 if retire == '1' then
   redis.call('UNLINK', stale, fresh)
@@ -18,4 +19,4 @@ end
 if waited then
   redis.call('PUBLISH', channel, id)
 end
-return 1
+return {1, retire == '1' and redis.call('ZRANGE', replicas, 0, -1) or {}}

@@ -1,0 +1,32 @@
+//! What is wrong with a server: logged once, however often it recurs, and kept for `/status`.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::config::Server;
+use crate::events::{self, Kind};
+
+/// A fault that nobody clears, such as a full server's refusal, is over when it has not recurred for this long.
+const CURRENT_FOR: Duration = Duration::from_secs(15);
+
+#[derive(Default)]
+pub struct Notice(Mutex<Option<(String, Instant)>>);
+
+impl Notice {
+    pub fn report(&self, server: &Server, cause: impl std::fmt::Display) {
+        let text = format!("{server}: {cause}");
+        let previous = self.0.lock().replace((text.clone(), Instant::now()));
+        if previous.is_none_or(|(previous, when)| previous != text || when.elapsed() > CURRENT_FOR) {
+            events::warn(Kind::Redis, "Redis".into(), text);
+        }
+    }
+
+    pub fn clear(&self) {
+        *self.0.lock() = None;
+    }
+
+    pub fn current(&self) -> Option<String> {
+        self.0.lock().as_ref().filter(|(_, when)| when.elapsed() < CURRENT_FOR).map(|(text, _)| text.clone())
+    }
+}
