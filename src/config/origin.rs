@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::uri::{Authority, Scheme};
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 
 use super::error::{At, Invalid};
+use super::schema;
 use super::values::{FromText, ShortOrLong, Text};
 use crate::policy::Url;
 
@@ -24,8 +25,7 @@ pub struct HttpOrigin {
     pub timeout: Duration,
 }
 
-#[derive(Clone, Debug, PartialEq, JsonSchema)]
-#[schemars(with = "String")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Endpoint {
     Tcp(Scheme, Authority),
     Unix(PathBuf),
@@ -49,6 +49,10 @@ impl FromText for Endpoint {
             }
             Err(_) => Err(FORM.into()),
         }
+    }
+
+    fn schema(_: &mut SchemaGenerator) -> Schema {
+        schema::like("https?://.+|unix:.+", &["http://127.0.0.1:3000", "unix:/run/app.sock"])
     }
 }
 

@@ -5,8 +5,8 @@ import { amount, byId, element } from "./view.js";
 export const SAMPLED_EVERY = 2000;
 const BARS = 60;
 const RESULTS = {
-  hit_memory: "Memory hit",
-  hit_redis: "Redis hit",
+  hit_memory: "Memory",
+  hit_redis: "Redis",
   stale: "Stale",
   null: "Null",
   collapsed: "Collapsed",

@@ -13,7 +13,7 @@ export function showStatus(status) {
   write("identity", `${status.node} · ${status.version} · up ${duration(status.uptime)}`);
   // Rounded down: 100% would say that the origin was never asked.
   write("saved", served ? `${Math.floor((1000 * spared) / served) / 10}%` : "–");
-  write("saved-note", `${amount(spared)} of ${amount(served)} since start`);
+  write("saved-note", `${amount(spared)} since start`);
   write("requests", rates ? `${amount(rates.total)}/s` : "–");
   write("requests-note", `${amount(total)} since start`);
   write("memory", bytes(memory.size));
