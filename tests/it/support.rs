@@ -16,6 +16,7 @@
 //! product and can break the rules on purpose. Whatever is started stops when it is dropped.
 
 mod client;
+mod cluster;
 mod fleet;
 mod node;
 mod origin;
@@ -25,12 +26,14 @@ mod redis;
 mod relay;
 mod reply;
 mod response;
+mod sentinel;
 mod server;
 mod versioned;
 mod wait;
 mod wire;
 
 pub use client::{Connection, HOST, Request, Streaming, finish_all, texts};
+pub use cluster::Cluster;
 pub use fleet::Fleet;
 pub use node::{Node, NodeBuilder, herdgate};
 pub use origin::{Call, Origin};
@@ -40,6 +43,7 @@ pub use redis::{NAMESPACE, Redis, Resp, redis_config};
 pub use relay::Relay;
 pub use reply::Reply;
 pub use response::Response;
+pub use sentinel::Sentinels;
 pub use versioned::{Load, Totals, Versioned};
 pub use wait::{Gate, PATIENCE, eventually, eventually_some, outlive};
 pub use wire::Headers;

@@ -1,4 +1,5 @@
 //! A real `redis-server`, and just enough of a client to look inside it.
+//! `REDIS_SERVER` names another program to run in its place, such as `valkey-server`.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -45,9 +46,10 @@ impl Redis {
     /// Starts a new server on the same port. It is empty unless the old one was told to `SAVE`.
     pub fn restart(&mut self) {
         self.kill();
-        let mut command = Command::new("redis-server");
-        command.args(["--bind", "127.0.0.1", "--save", "", "--port"]);
-        command.arg(self.port.number.to_string()).args(&self.args).current_dir(&self.dir);
+        let mut command = Command::new(std::env::var_os("REDIS_SERVER").unwrap_or("redis-server".into()));
+        // A config file must be the first argument.
+        command.args(&self.args).args(["--bind", "127.0.0.1", "--save", "", "--port"]);
+        command.arg(self.port.number.to_string()).current_dir(&self.dir);
         let process = self.process.insert(Process::spawn(&mut command));
         process.await_listening(self.port.addr());
         eventually("Redis has loaded its data", || !self.run(&["PING"]).text().contains("LOADING"));
@@ -89,6 +91,25 @@ impl Redis {
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.write_all(&request).unwrap();
         Resp::read(&mut BufReader::new(stream))
+    }
+
+    /// Runs a command that must answer OK.
+    #[track_caller]
+    pub fn ok(&self, command: &[&str]) {
+        assert_eq!(self.run(command).text(), "OK", "{command:?}");
+    }
+
+    /// A number from `INFO`, such as `evicted_keys`.
+    #[track_caller]
+    pub fn stat(&self, name: &str) -> u64 {
+        let info = self.run(&["INFO"]).text();
+        info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.parse().ok()).unwrap()
+    }
+
+    /// Waits until this server has its master's data, and follows its changes.
+    #[track_caller]
+    pub fn await_copying(&self) {
+        eventually("the standby has caught up", || self.run(&["INFO"]).text().contains("master_link_status:up"));
     }
 
     /// The keys that match a pattern such as `*:lease`.
