@@ -3,6 +3,7 @@
 mod connector;
 mod forwarding;
 mod http;
+mod multiplexed;
 mod upload;
 
 use std::sync::Arc;
@@ -57,6 +58,11 @@ impl Error {
             Error::Upload => "request-body",
         }
     }
+}
+
+/// The innermost cause, which is the one that says what happened.
+fn cause(error: &(dyn std::error::Error + 'static)) -> String {
+    anyhow::Chain::new(error).last().map(ToString::to_string).unwrap_or_default()
 }
 
 impl Origin {

@@ -1,6 +1,7 @@
 //! Wires a node together, and runs it from its first connection to its last.
 
 mod connection;
+mod framing;
 mod listener;
 mod reload;
 mod send;

@@ -59,7 +59,7 @@ impl Service<Uri> for Connector {
                 Connector::Tcp(mut tcp) => Either::Left(tcp.call(uri).await?.into_inner()),
                 Connector::Unix(path) => Either::Right(UnixStream::connect(path).await?),
             };
-            Ok(TokioIo::new(Socket { stream, used: Used::default() }))
+            Ok(TokioIo::new(Socket { stream, used: Used::default(), read_ended: false }))
         })
     }
 }
@@ -67,6 +67,18 @@ impl Service<Uri> for Connector {
 pub struct Socket {
     stream: Either<TcpStream, UnixStream>,
     used: Used,
+    read_ended: bool,
+}
+
+impl Socket {
+    /// An origin may answer and close in the middle of an upload. hyper gives up at a failed write, and would lose that
+    /// answer, so the failure is left for reading to find.
+    fn excuse(&self, written: Poll<io::Result<usize>>, length: impl FnOnce() -> usize) -> Poll<io::Result<usize>> {
+        written.map(|written| match written.as_ref().map_err(io::Error::kind) {
+            Err(io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) if !self.read_ended => Ok(length()),
+            _ => written,
+        })
+    }
 }
 
 impl Connection for Socket {
@@ -77,13 +89,17 @@ impl Connection for Socket {
 
 impl AsyncRead for Socket {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(cx, buffer)
+        let room = buffer.remaining();
+        let read = Pin::new(&mut self.stream).poll_read(cx, buffer);
+        self.read_ended |= read.is_ready() && buffer.remaining() == room;
+        read
     }
 }
 
 impl AsyncWrite for Socket {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, bytes)
+        let written = Pin::new(&mut self.stream).poll_write(cx, bytes);
+        self.excuse(written, || bytes.len())
     }
 
     fn poll_write_vectored(
@@ -91,7 +107,8 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
+        let written = Pin::new(&mut self.stream).poll_write_vectored(cx, slices);
+        self.excuse(written, || slices.iter().map(|slice| slice.len()).sum())
     }
 
     fn is_write_vectored(&self) -> bool {

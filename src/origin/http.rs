@@ -16,6 +16,7 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use rustls::ClientConfig;
 
 use super::connector::{Connector, Used};
+use super::multiplexed::Multiplexed;
 use super::upload::Progress;
 use super::{Error, forwarding};
 use crate::body::Body;
@@ -25,6 +26,8 @@ use crate::tls;
 
 /// Below the 5 s after which many servers close an idle connection, which a POST cannot recover from.
 const IDLE: Duration = Duration::from_secs(4);
+/// As long as clients commonly wait for a 100 before they send anyway.
+const CONTINUES_AFTER: Duration = Duration::from_secs(1);
 const RESOLVED_EVERY: Duration = Duration::from_secs(5);
 
 type Pool = Client<HttpsConnector<Connector>, Body>;
@@ -41,7 +44,7 @@ struct Pools {
     http1: Pool,
     /// Keeps no connection, so a retry cannot meet another dead one.
     unpooled: Pool,
-    http2: Pool,
+    http2: Multiplexed,
 }
 
 impl Pools {
@@ -58,7 +61,7 @@ impl Pools {
         Pools {
             http1: builder.build(http1.clone()),
             unpooled: builder.clone().pool_max_idle_per_host(0).build(http1),
-            http2: builder.http2_only(true).pool_idle_timeout(Duration::from_secs(90)).build(http2),
+            http2: Multiplexed::new(http2, settings.connect_timeout),
         }
     }
 }
@@ -114,14 +117,15 @@ impl Http {
             && !fields::has_type(&request.headers, "application/grpc-web");
         let upgrading = request.upgrade.is_some();
         forwarding::prepare(&mut request, &self.settings);
-        let (body, upload) = match body {
-            Body::Whole(_) => (body, None),
-            _ if body.is_end_stream() => (Body::default(), None),
-            _ => {
-                let (body, progress) = Progress::watch(body);
-                (body, Some(progress))
-            }
-        };
+        let body = if body.is_end_stream() { Body::default() } else { body };
+        let streams = !matches!(body, Body::Whole(_));
+        // hyper sends a 100 only to HTTP/1.1 clients.
+        let expects = streams
+            && request.version == Version::HTTP_11
+            && fields::lists(&request.headers, header::EXPECT, "100-continue");
+        let mut outbound = self.outbound(request, body, grpc)?;
+        let hold = expects.then(|| CONTINUES_AFTER.min(self.settings.timeout / 2));
+        let upload = streams.then(|| Progress::watch(&mut outbound, hold));
         let stalled = async {
             match &upload {
                 // A stream may be silent for as long as it likes, and gRPC carries its own deadlines.
@@ -130,10 +134,9 @@ impl Http {
                 None => tokio::time::sleep(self.settings.timeout).await,
             }
         };
-        let outbound = self.outbound(request, body, grpc)?;
         let answer = tokio::select! {
             biased;
-            answer = self.exchange(outbound) => answer.map_err(|error| describe(&error)),
+            answer = self.exchange(outbound) => answer,
             () = stalled => Err(Error::Timeout),
         };
         let mut response = answer
@@ -146,46 +149,62 @@ impl Http {
             // RFC 9112 §6.3: the chunks frame the body, whatever length is claimed beside them.
             if response.headers().contains_key(header::TRANSFER_ENCODING) {
                 response.headers_mut().remove(header::CONTENT_LENGTH);
+                // RFC 9112 §7.2: hyper undoes only the chunks, and the client would not be told of the rest.
+                let coded = |coding| fields::lists(response.headers(), header::TRANSFER_ENCODING, coding);
+                if ["gzip", "x-gzip", "deflate", "compress", "x-compress"].into_iter().any(coded) {
+                    return Err(Error::Broken("it used a transfer coding that was not offered".into()));
+                }
             }
             fields::remove_hop_by_hop(response.headers_mut());
+            // Whether the client's next bytes are that body or a new request cannot be known.
+            if upload.as_ref().is_some_and(Progress::is_held) {
+                response.headers_mut().insert(header::CONNECTION, header::HeaderValue::from_static("close"));
+            }
         } else if !upgrading {
             return Err(Error::Broken("it switched protocols unasked".into()));
         }
         Ok(response.map(Body::Incoming))
     }
 
+    fn uri(&self, authority: Authority, target: PathAndQuery) -> Result<Uri, Error> {
+        let uri = Uri::builder().scheme(self.scheme.clone()).authority(authority).path_and_query(target).build();
+        uri.map_err(|error| Error::Unreachable(error.to_string()))
+    }
+
     fn outbound(&self, request: Request, body: Body, http2: bool) -> Result<http::Request<Body>, Error> {
         let target = request.uri.into_parts().path_and_query.unwrap_or(PathAndQuery::from_static("/"));
-        let uri =
-            Uri::builder().scheme(self.scheme.clone()).authority(self.authority.clone()).path_and_query(target).build();
         let (mut head, ()) = http::Request::new(()).into_parts();
         (head.method, head.headers) = (request.method, request.headers);
-        head.uri = uri.map_err(|error| Error::Unreachable(error.to_string()))?;
+        let mut authority = None;
         if http2 {
             head.version = Version::HTTP_2;
-            head.headers.remove(header::HOST);
+            // RFC 9113 §8.3.1: :authority takes the place of Host.
+            authority = head.headers.remove(header::HOST).and_then(|host| host.as_bytes().try_into().ok());
             head.headers.remove(header::CONNECTION);
         } else if body.size_hint().exact().is_none() {
             // hyper would take a GET of unknown length to have no body.
             head.headers.insert(header::TRANSFER_ENCODING, header::HeaderValue::from_static("chunked"));
         }
+        head.uri = self.uri(authority.unwrap_or_else(|| self.authority.clone()), target)?;
         Ok(http::Request::from_parts(head, body))
     }
 
     /// An origin may close a pooled connection just as it is used. Only a GET or HEAD is safe to send again then.
-    async fn exchange(&self, request: http::Request<Body>) -> Result<Response<Incoming>, legacy::Error> {
+    async fn exchange(&self, request: http::Request<Body>) -> Result<Response<Incoming>, Error> {
         let pools = self.pools.load_full();
         if request.version() == Version::HTTP_2 {
-            return pools.http2.request(request).await;
+            let address = self.uri(self.authority.clone(), PathAndQuery::from_static("/"))?;
+            return Box::pin(pools.http2.send(address, request)).await;
         }
         let (head, body) = request.into_parts();
         let spare = (matches!(head.method, Method::GET | Method::HEAD) && body.is_end_stream()).then(|| head.clone());
-        match (pools.http1.request(http::Request::from_parts(head, body)).await, spare) {
+        let answer = match (pools.http1.request(http::Request::from_parts(head, body)).await, spare) {
             (Err(error), Some(head)) if died_on_reuse(&error) => {
                 pools.unpooled.request(http::Request::from_parts(head, Body::default())).await
             }
             (answer, _) => answer,
-        }
+        };
+        answer.map_err(|error| describe(&error))
     }
 }
 
@@ -198,6 +217,6 @@ fn died_on_reuse(error: &legacy::Error) -> bool {
 }
 
 fn describe(error: &legacy::Error) -> Error {
-    let cause = anyhow::Chain::new(error).last().map(ToString::to_string).unwrap_or_default();
+    let cause = super::cause(error);
     if error.is_connect() { Error::Unreachable(cause) } else { Error::Broken(cause) }
 }

@@ -57,7 +57,8 @@ fn is_current(validator: &[u8], entry: &Entry) -> bool {
     let settled = date(header::LAST_MODIFIED)
         .zip(date(header::DATE))
         .is_some_and(|(modified, sent)| modified + Duration::from_secs(1) <= sent);
-    settled && entry.field(&header::LAST_MODIFIED) == Some(validator)
+    // The client may hold the start of the origin's gzip and be given the end of this node's, or the reverse.
+    settled && !entry.facts.gzip && entry.field(&header::LAST_MODIFIED) == Some(validator)
 }
 
 /// The length of the whole body that a response, or a part of one, declares.

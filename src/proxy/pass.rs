@@ -55,7 +55,8 @@ impl Visit {
             Err(error) => return unanswered(&error),
         };
         if let Some(client) = upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
-            tokio::spawn(tunnel(client, hyper::upgrade::on(&mut response)));
+            // A stopping node waits for it, so that the origin can end it properly.
+            self.proxy.cache.tasks.spawn(tunnel(client, hyper::upgrade::on(&mut response)));
         }
         Reply::passed(response, status)
     }

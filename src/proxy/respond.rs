@@ -53,10 +53,12 @@ impl Shape {
                 drop(add(header::CONTENT_LENGTH, (entry.status() != StatusCode::NO_CONTENT).then(|| length.into())))
             }
             Shape::Unmodified => conditional::remove_content_fields(&mut headers),
-            Shape::Part(part) => drop(add(
-                header::CONTENT_RANGE,
-                format!("bytes {}-{}/{length}", part.start, part.end - 1).try_into().ok(),
-            )),
+            Shape::Part(part) => {
+                add(header::CONTENT_RANGE, format!("bytes {}-{}/{length}", part.start, part.end - 1).try_into().ok());
+                // RFC 9530 §2: these describe the bytes of one message.
+                headers.remove("content-digest");
+                headers.remove("content-md5");
+            }
             Shape::Unsatisfiable => drop(add(header::CONTENT_RANGE, format!("bytes */{length}").try_into().ok())),
         }
         self.with_headers(entry, headers)

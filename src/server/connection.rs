@@ -1,24 +1,27 @@
 //! Accepts connections on one port, and serves HTTP/1 or HTTP/2 on each.
 
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::future::{Ready, poll_fn, ready};
 use std::net::IpAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Either};
-use http::{Request, Response};
-use hyper::body::{Frame, Incoming, SizeHint};
+use http::{Request, Response, StatusCode, Version, header};
+use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 use hyper::server::conn::{http1, http2};
 use hyper::service::Service;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::framing::LARGEST_HEAD;
 use super::listener::{Listener, Stream};
 use super::socket::Socket;
 use super::watchdog::{Busy, Order, Watchdog, Watched};
@@ -26,9 +29,9 @@ use crate::admin::Admin;
 use crate::body::{Body, BoxError};
 use crate::events::{self, Kind};
 use crate::metrics::{Held, METRICS};
-use crate::proxy::{Handled, Proxy};
+use crate::policy::{Malformed, fields};
+use crate::proxy::{Handled, Proxy, Rejection};
 
-const LARGEST_HEAD: usize = 64 * 1024;
 const MOST_CONNECTIONS: usize = 100_000;
 /// A stopping node answers what idle connections send for this long, so that it closes none under a request on its way.
 const WINDS_DOWN: Duration = Duration::from_secs(1);
@@ -139,7 +142,7 @@ impl Port {
 
     async fn serve(self: &Arc<Port>, stream: Stream, peer: Option<IpAddr>, watched: Arc<Watched>) {
         let _counted = matches!(self.handler, Handler::Proxy { .. }).then(|| Held::new(&METRICS.connections));
-        let service = Requests { port: self.clone(), peer, watched: watched.clone() };
+        let service = Requests { port: self.clone(), peer, watched: watched.clone(), count: Cell::new(0) };
         let socket = TokioIo::new(Socket::new(stream, watched.clone()));
         poll_fn(|cx| {
             watched.waker.register(cx.waker());
@@ -153,7 +156,7 @@ impl Port {
             && error.is_parse_version_h2()
             && let Some(parts) = connection.into_parts()
         {
-            let socket = TokioIo::new(parts.io.into_inner().unread(parts.read_buf));
+            let socket = TokioIo::new(parts.io.into_inner().switch(parts.read_buf));
             let mut connection = Box::pin(self.http2.serve_connection(socket, parts.service));
             obey(&watched, connection.as_mut(), |connection| connection.graceful_shutdown()).await;
         }
@@ -199,6 +202,18 @@ struct Requests {
     port: Arc<Port>,
     peer: Option<IpAddr>,
     watched: Arc<Watched>,
+    count: Cell<u64>,
+}
+
+impl Requests {
+    /// Must be asked once for each request.
+    fn is_ambiguous(&self, request: &Request<Incoming>) -> bool {
+        if request.version() == Version::HTTP_2 {
+            return fields::list(request.headers(), header::CONTENT_LENGTH).nth(1).is_some();
+        }
+        self.count.set(self.count.get() + 1);
+        (1..=self.count.get()).contains(&self.watched.ambiguous.load(Relaxed))
+    }
 }
 
 impl Service<Request<Incoming>> for Requests {
@@ -208,15 +223,27 @@ impl Service<Request<Incoming>> for Requests {
 
     fn call(&self, request: Request<Incoming>) -> Self::Future {
         self.watched.stir();
-        match self.port.handler.handle(request.map(Body::Incoming), self.peer) {
+        let version = request.version();
+        let last = version == Version::HTTP_10
+            || fields::bytes(request.headers(), header::CONNECTION)
+                .is_some_and(|value| value.eq_ignore_ascii_case(b"close"));
+        self.watched.patient.store(last, Relaxed);
+        let handled = match &self.port.handler {
+            Handler::Proxy { proxy, .. } if self.is_ambiguous(&request) => {
+                Handled::Now(proxy.reject(Rejection::Malformed(Malformed::Framing)))
+            }
+            handler => handler.handle(request.map(Body::Incoming), self.peer),
+        };
+        match handled {
             Handled::Now(response) => Either::Left(ready(Ok(sent(response, self.watched.order(), None)))),
-            Handled::Later(response) => Either::Right(Later { response, busy: Some(self.watched.busy()) }),
+            Handled::Later(response) => Either::Right(Later { response, version, busy: Some(self.watched.busy()) }),
         }
     }
 }
 
 struct Later {
     response: BoxFuture<'static, Response<Body>>,
+    version: Version,
     busy: Option<Busy>,
 }
 
@@ -226,13 +253,18 @@ impl Future for Later {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let response = std::task::ready!(self.response.poll_unpin(cx));
         let busy = self.busy.take();
+        if let Some(Busy(watched)) = &busy {
+            watched.switched.fetch_or(response.status() == StatusCode::SWITCHING_PROTOCOLS, Relaxed);
+            let unframed = self.version == Version::HTTP_10 && response.body().size_hint().exact().is_none();
+            watched.unframed.store(unframed, Relaxed);
+        }
         Poll::Ready(Ok(sent(response, busy.as_ref().map_or(Order::Serve, Busy::order), busy)))
     }
 }
 
 fn sent(mut response: Response<Body>, order: Order, busy: Option<Busy>) -> Response<Sent> {
     if order != Order::Serve && !response.status().is_informational() {
-        response.headers_mut().insert(http::header::CONNECTION, http::HeaderValue::from_static("close"));
+        response.headers_mut().insert(header::CONNECTION, http::HeaderValue::from_static("close"));
     }
     response.map(|body| Sent { body, _busy: busy })
 }

@@ -2,16 +2,21 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use slab::Slab;
 
-const TICK: Duration = Duration::from_secs(5);
-/// 75 s: above the 60 s for which nginx keeps an idle upstream connection.
-const QUIET_TICKS: u8 = 15;
+const TICK: Duration = Duration::from_secs(1);
+/// Above the 60 s for which nginx keeps an idle upstream connection.
+const QUIET_TICKS: u8 = 75;
+/// A client that has closed its side may be waiting for its response, or may be gone: TCP cannot tell.
+const PARTING_TICKS: u8 = 2;
+/// The same, where it is likely to be waiting.
+const PATIENT_PARTING_TICKS: u8 = 10;
+const SHED_AFTER_TICKS: u8 = 5;
 
 /// What a connection is told to do, the mildest first.
 #[derive(Clone, Copy, PartialEq, PartialOrd, strum::FromRepr)]
@@ -35,11 +40,21 @@ pub struct Watched {
     /// The last write found the client's window full.
     blocked: AtomicBool,
     order: AtomicU8,
+    /// One side has been closed.
+    parting: AtomicBool,
+    /// The end of the connection was announced, so one closed side is no sign that the client is gone.
+    pub patient: AtomicBool,
+    /// Only the end of the connection marks the end of the response.
+    pub unframed: AtomicBool,
+    /// It has stopped speaking HTTP/1.
+    pub switched: AtomicBool,
+    /// The number, counted from 1, of the first request whose length is ambiguous. Otherwise 0.
+    pub ambiguous: AtomicU64,
     pub waker: AtomicWaker,
 }
 
 /// Keeps its connection from counting as idle.
-pub struct Busy(Arc<Watched>);
+pub struct Busy(pub Arc<Watched>);
 
 impl Watched {
     pub fn stir(&self) {
@@ -67,11 +82,25 @@ impl Watched {
         self.waker.wake();
     }
 
+    /// Gives a half-closed connection a little time to finish.
+    pub fn part(&self) {
+        if !self.parting.swap(true, Relaxed) {
+            self.stir();
+            self.tell(Order::Finish);
+        }
+    }
+
     fn tick(&self) {
-        let waits_on_client = self.busy.load(Relaxed) == 0 || self.blocked.load(Relaxed);
+        let (parting, blocked) = (self.parting.load(Relaxed), self.blocked.load(Relaxed));
+        let allowed = match self.patient.load(Relaxed) {
+            _ if !parting || blocked => QUIET_TICKS,
+            true => PATIENT_PARTING_TICKS,
+            false => PARTING_TICKS,
+        };
+        let waits_on_client = self.busy.load(Relaxed) == 0 || blocked || parting;
         if !waits_on_client {
             self.stir();
-        } else if self.quiet.fetch_add(1, Relaxed) >= QUIET_TICKS {
+        } else if self.quiet.fetch_add(1, Relaxed) >= allowed {
             self.tell(Order::Close);
         }
     }
@@ -115,7 +144,7 @@ impl Watchdog {
         let connections = self.0.lock();
         let idle = connections
             .iter()
-            .filter(|(_, watched)| watched.busy.load(Relaxed) == 0 && watched.quiet.load(Relaxed) > 1);
+            .filter(|(_, watched)| watched.busy.load(Relaxed) == 0 && watched.quiet.load(Relaxed) > SHED_AFTER_TICKS);
         idle.for_each(|(_, watched)| watched.tell(Order::Close));
     }
 

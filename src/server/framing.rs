@@ -1,0 +1,127 @@
+//! Follows the requests in an HTTP/1 connection's bytes, to find one whose length is ambiguous (RFC 9112 §6.3).
+//!
+//! hyper picks one reading of such a request and hides the fields that gave the other, which a proxy in front may
+//! have picked. This need only agree with hyper on what hyper accepts, since anything else ends the connection.
+
+#[cfg(test)]
+mod tests;
+
+use std::io::BufRead;
+
+use crate::policy::fields;
+
+pub const LARGEST_HEAD: usize = 64 * 1024;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Length {
+    Bytes(u64),
+    Chunked,
+}
+
+/// What the next line is.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Next {
+    #[default]
+    Request,
+    Field(Option<Length>),
+    ChunkSize,
+    Trailer,
+    /// Nothing more can be trusted.
+    Lost,
+}
+
+#[derive(Default)]
+pub struct Framing {
+    next: Next,
+    /// Bytes of a body that come before the next line.
+    skip: u64,
+    /// The start of a line that two reads share. It holds no memory otherwise.
+    partial: Vec<u8>,
+    heads: u64,
+}
+
+impl Framing {
+    /// Takes the connection's next bytes. Returns how many requests were sound, once what follows them is not.
+    pub fn scan(&mut self, mut bytes: &[u8]) -> Option<u64> {
+        while self.next != Next::Lost {
+            let skipped = self.skip.min(bytes.len() as u64);
+            (self.skip, bytes) = (self.skip - skipped, &bytes[skipped as usize..]);
+            let Some(end) = line_end(bytes) else {
+                if self.partial.len() + bytes.len() > LARGEST_HEAD {
+                    (self.next, self.partial) = (Next::Lost, Vec::new());
+                    break;
+                }
+                self.partial.extend_from_slice(bytes);
+                return None;
+            };
+            self.next = if self.partial.is_empty() {
+                self.after(&bytes[..end])
+            } else {
+                let line = [&std::mem::take(&mut self.partial), &bytes[..end]].concat();
+                self.after(&line)
+            };
+            bytes = &bytes[end + 1..];
+        }
+        Some(self.heads)
+    }
+
+    pub fn is_between_requests(&self) -> bool {
+        self.next == Next::Request && self.skip == 0 && self.partial.is_empty()
+    }
+
+    /// `line` is without its LF.
+    fn after(&mut self, line: &[u8]) -> Next {
+        let blank = matches!(line, b"" | b"\r");
+        match self.next {
+            Next::Request if blank => Next::Request,
+            Next::Request => Next::Field(None),
+            Next::Field(length) if blank => {
+                self.heads += 1;
+                match length {
+                    Some(Length::Chunked) => return Next::ChunkSize,
+                    Some(Length::Bytes(length)) => self.skip = length,
+                    None => {}
+                }
+                Next::Request
+            }
+            Next::Field(earlier) => match (stated_length(line), earlier) {
+                (None, _) => self.next,
+                (Some(Some(length)), None) => Next::Field(Some(length)),
+                _ => Next::Lost,
+            },
+            // A bare LF ends a line of the head, and for hyper none after it.
+            _ if !line.ends_with(b"\r") => Next::Lost,
+            Next::ChunkSize => match chunk_size(line) {
+                Some(0) => Next::Trailer,
+                Some(size) => {
+                    self.skip = size.saturating_add(2);
+                    Next::ChunkSize
+                }
+                None => Next::Lost,
+            },
+            Next::Trailer if blank => Next::Request,
+            Next::Trailer | Next::Lost => self.next,
+        }
+    }
+}
+
+/// `skip_until` looks at a word at a time, where `position` would look at each byte.
+fn line_end(bytes: &[u8]) -> Option<usize> {
+    let last = { bytes }.skip_until(b'\n').ok()?.checked_sub(1)?;
+    (bytes[last] == b'\n').then_some(last)
+}
+
+/// `None` for a field that does not frame the body, and `Some(None)` for one that does so in a way that is refused.
+fn stated_length(line: &[u8]) -> Option<Option<Length>> {
+    let value = |name: &[u8]| {
+        let (start, value) = line.split_at_checked(name.len())?;
+        (start.ends_with(b":") && start.eq_ignore_ascii_case(name)).then(|| value.trim_ascii())
+    };
+    let bytes = value(b"content-length:").map(|digits| fields::number(digits).map(Length::Bytes));
+    bytes.or_else(|| Some(value(b"transfer-encoding:")?.eq_ignore_ascii_case(b"chunked").then_some(Length::Chunked)))
+}
+
+fn chunk_size(line: &[u8]) -> Option<u64> {
+    let digits = line.split(|byte| !byte.is_ascii_hexdigit()).next()?;
+    u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+}
