@@ -83,7 +83,8 @@ impl Server {
         let Server { proxy, node, listener, admin_listener, access_log, reloads } = self;
         let (cache, stopping) = (&proxy.cache, CancellationToken::new());
         let origin = cache.site.load().config.origin.endpoint.to_string();
-        tracing::info!(node, listen = %listener.address(), admin = %admin_listener.address(), origin, "started");
+        let threads = tokio::runtime::Handle::current().metrics().num_workers();
+        tracing::info!(node, listen = %listener.address(), admin = %admin_listener.address(), origin, threads, "started");
 
         let admin = Arc::new(Admin::new(proxy.clone(), node, admin_listener.address().clone(), stopping.clone()));
         let (port, admin_port) =

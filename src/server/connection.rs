@@ -89,7 +89,7 @@ impl Port {
     }
 
     /// Takes in what the kernel has already accepted before it closes the listener.
-    pub async fn accept(self: Arc<Port>, listener: Listener, stop: CancellationToken) {
+    pub async fn accept(self: Arc<Port>, mut listener: Listener, stop: CancellationToken) {
         let mut stopped = pin!(stop.cancelled());
         loop {
             let accepted = tokio::select! {
@@ -110,7 +110,7 @@ impl Port {
             self.watchdog.shed_idle();
             sleep(Duration::from_millis(20)).await;
         }
-        tokio::task::yield_now().await;
+        listener.refuse_new().await;
         while let Some(Ok((stream, peer))) =
             tokio::task::unconstrained(poll_fn(|cx| listener.poll_accept(cx))).now_or_never()
         {

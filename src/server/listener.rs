@@ -3,7 +3,9 @@
 use std::io;
 use std::net::IpAddr;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::path::PathBuf;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixSocket, UnixStream};
 use tokio_util::either::Either;
@@ -12,12 +14,16 @@ use crate::config::Address;
 
 /// Room for a herd. The kernel lowers it to `somaxconn`.
 const BACKLOG: u32 = 16_384;
+/// Long enough for a handshake from a nearby proxy.
+const HANDSHAKES_WITHIN: Duration = Duration::from_millis(20);
 
 pub type Stream = Either<TcpStream, UnixStream>;
 
 pub struct Listener {
     socket: Either<TcpListener, UnixListener>,
     address: Address,
+    /// The unix socket's file, until it is removed.
+    file: Option<PathBuf>,
 }
 
 impl Listener {
@@ -31,7 +37,11 @@ impl Listener {
                 socket.set_keepalive(true)?;
                 socket.bind(*address)?;
                 let listener = socket.listen(BACKLOG)?;
-                Ok(Listener { address: Address::Tcp(listener.local_addr()?), socket: Either::Left(listener) })
+                Ok(Listener {
+                    address: Address::Tcp(listener.local_addr()?),
+                    socket: Either::Left(listener),
+                    file: None,
+                })
             }
             Address::Unix(path) => {
                 // A killed node leaves its socket behind.
@@ -46,7 +56,11 @@ impl Listener {
                 socket.bind(path)?;
                 // As open as a loopback port. The folder's permissions decide who can reach it.
                 std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o666))?;
-                Ok(Listener { address: address.clone(), socket: Either::Right(socket.listen(BACKLOG)?) })
+                Ok(Listener {
+                    address: address.clone(),
+                    socket: Either::Right(socket.listen(BACKLOG)?),
+                    file: Some(path.clone()),
+                })
             }
         }
     }
@@ -63,12 +77,28 @@ impl Listener {
             Either::Right(unix) => unix.poll_accept(cx).map_ok(|(stream, _)| (Either::Right(stream), None)),
         }
     }
+
+    /// Refuses new connections, and keeps those that wait to be accepted. Closing would reset these,
+    /// and a proxy in front cannot try a POST again once it has sent it.
+    pub async fn refuse_new(&mut self) {
+        self.remove_file();
+        // Tied to an interface that does not exist, the listener matches no further SYN.
+        #[cfg(target_os = "linux")]
+        if let Either::Left(tcp) = &self.socket {
+            let _ = socket2::SockRef::from(tcp).bind_device_by_index_v4(std::num::NonZeroU32::new(i32::MAX as u32));
+        }
+        tokio::time::sleep(HANDSHAKES_WITHIN).await;
+    }
+
+    fn remove_file(&mut self) {
+        if let Some(path) = self.file.take() {
+            let _ = std::fs::remove_file(path);
+        }
+    }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        if let Address::Unix(path) = &self.address {
-            let _ = std::fs::remove_file(path);
-        }
+        self.remove_file();
     }
 }
