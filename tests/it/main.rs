@@ -10,6 +10,7 @@ mod dashboard;
 mod fleet;
 mod flight;
 mod freshness;
+mod http;
 mod keys;
 mod layout;
 mod lifecycle;

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use crate::support::*;
 
-fn curl(node: &Node, path: &str, args: &[&str]) -> Vec<u8> {
+pub fn curl(node: &Node, path: &str, args: &[&str]) -> Vec<u8> {
     let mut command = Command::new("curl");
     command.args(["--disable", "--silent", "--show-error", "--noproxy", "*", "--max-time", "20"]);
     let output = command.args(args).arg(format!("http://{}{path}", node.addr())).output().unwrap();
@@ -16,7 +16,7 @@ fn curl(node: &Node, path: &str, args: &[&str]) -> Vec<u8> {
 }
 
 #[test]
-fn curl_reads_pythons_file_server_through_the_cache() {
+pub fn curl_reads_pythons_file_server_through_the_cache() {
     let (site, port) = (TempDir::new().unwrap(), Port::free());
     let photo: Vec<u8> = (0..500_000).map(|_| rand::random()).collect();
     fs::write(site.path().join("my photo.bin"), &photo).unwrap();

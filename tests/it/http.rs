@@ -1,0 +1,14 @@
+//! HTTP beyond a plain GET: what the cache does with it, and what passes through.
+
+mod clients;
+mod codings;
+mod conformance;
+mod directives;
+mod framing;
+mod http2;
+mod manual;
+mod origins;
+mod ranges;
+mod searches;
+mod tunnels;
+mod uploads;
