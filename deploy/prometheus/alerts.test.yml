@@ -58,6 +58,9 @@ tests:
     input_series:
       - {series: 'herdgate_redis_up{instance="a"}', values: 0x5}
       - {series: 'herdgate_redis_up{instance="failover"}', values: 1 1 1 0 1}
+      - {series: 'herdgate_redis_up{instance="b"}', values: 1x5}
+      - {series: 'herdgate_redis_masters_down{instance="a"}', values: 3x5}
+      - {series: 'herdgate_redis_masters_down{instance="b"}', values: 1x5}
       - {series: 'herdgate_config_ok{instance="a"}', values: 0x5}
       - {series: 'herdgate_config_ok{instance="b"}', values: 1x5}
     alert_rule_test:
@@ -66,6 +69,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: "a is cut off from Redis: it fetches for itself and hears of no purges."}
+      - eval_time: 3m
+        alertname: HerdgateRedisMasterDown
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: b}
+            exp_annotations: {summary: "b cannot use 1 of the Cluster's masters, and fetches their entries for itself."}
       - eval_time: 3m
         alertname: HerdgateConfigBad
         exp_alerts:

@@ -42,6 +42,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is cut off from Redis: it fetches for itself and hears of no purges."
 
+      - alert: HerdgateRedisMasterDown
+        expr: herdgate_redis_masters_down > 0 and herdgate_redis_up == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use {{ $value }} of the Cluster's masters, and fetches their entries for itself."
+
       - alert: HerdgateConfigBad
         expr: herdgate_config_ok == 0
         for: 2m

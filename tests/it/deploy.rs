@@ -1,0 +1,25 @@
+//! What deploy/ ships, run by the real programs with only its addresses changed.
+
+mod monitoring;
+mod nginx;
+mod snippets;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+fn shipped_path(name: &str) -> PathBuf {
+    repository().join("deploy").join(name)
+}
+
+/// A file under deploy/, with each `(shipped, local)` text replaced.
+#[track_caller]
+fn shipped(name: &str, changes: &[(&str, String)]) -> String {
+    changes.iter().fold(fs::read_to_string(shipped_path(name)).unwrap(), |text, (shipped, local)| {
+        assert!(text.contains(shipped), "{name} no longer holds `{shipped}`");
+        text.replace(shipped, local)
+    })
+}
