@@ -34,7 +34,7 @@ use roster::Roster;
 pub use entries::{Ending, Found, Lease, Lookup, Stored};
 pub use jobs::{Claim, Claimed, Queue};
 pub use limits::{Tallying, Ticket};
-pub use log::Record;
+pub use log::{Reached, Record};
 pub use rankings::RANKED_PER_MINUTE;
 pub use replicas::Replica;
 pub use roster::{Beat, Report};

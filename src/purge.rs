@@ -1,6 +1,7 @@
 //! Applies purges on this node, logs them for the fleet, and waits for the members to confirm.
 
 mod catalog;
+mod epochs;
 mod follow;
 mod outbox;
 mod request;

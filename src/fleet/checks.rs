@@ -107,3 +107,15 @@ impl Mark {
         clock::now() < self.0.lock().doubted_until
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::unfit;
+
+    #[test]
+    fn versions_before_7_are_refused_by_name() {
+        let info = |version| format!("# Server\r\nredis_version:{version}\r\nrole:master\r\n");
+        assert_eq!(unfit(&info("6.2.6"), false).unwrap(), "Redis 6.2.6 is too old: herdgate needs 7.0 or later");
+        assert_eq!([unfit(&info("7.0.0"), false), unfit(&info("10.1.0"), false)], [None, None]);
+    }
+}

@@ -120,7 +120,12 @@ impl Connection {
         let connected = timeout(PATIENCE * 2, client.wait_for_connect());
         let (connected, router) =
             tokio::join!(biased; connected, std::future::ready(()).map(|()| AbortOnDropHandle::new(client.connect())));
-        connected.map_err(|_| Failure::Silent)??;
+        connected.map_or(Err(Failure::Silent), |connected| Ok(connected?)).map_err(|failure| match failure {
+            Failure::Silent | Failure::Closed if settings.tls.is_some() => {
+                Failure::Broken("no TLS session came about: the server is away, or this is not its TLS port".into())
+            }
+            failure => failure,
+        })?;
         let router = tokio::spawn(async move {
             let _cancel = broken.drop_guard();
             tokio::select! {

@@ -20,8 +20,15 @@ pub enum Record {
     /// The first record of an epoch.
     Epoch,
     Purge(Purge),
-    /// Some node had applied an earlier epoch this far. A node that had not has missed a purge.
-    Reached(Position),
+    Reached(Reached),
+}
+
+/// Some node had applied an earlier epoch this far. A node that had not has missed a purge.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reached {
+    pub position: Position,
+    /// The last records up to there, so that a node that is a little behind need not drop everything.
+    pub tail: Vec<Purge>,
 }
 
 impl Fleet {

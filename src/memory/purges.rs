@@ -111,9 +111,9 @@ impl Purges {
     }
 
     /// Applies the next record of the log. Records that are not purges only move the position.
-    pub fn apply_logged(&self, position: Position, purge: Option<&Purge>) {
+    pub fn apply_logged(&self, position: Position, purges: &[Purge]) {
         let mut table = self.table.write();
-        let number = if purge.is_some() { self.add(&mut table.logged, purge) } else { self.latest() };
+        let number = if purges.is_empty() { self.latest() } else { self.add(&mut table.logged, purges) };
         if table.applied.len() == LOGGED_KEPT {
             table.applied.pop_front();
         }

@@ -7,23 +7,22 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+use super::epochs::{EVERYTHING, Epochs};
 use super::{Purger, Source, note};
 use crate::clock;
 use crate::events::{self, Kind};
 use crate::fleet::{Fleet, Record, Unavailable};
-use crate::policy::{Position, Purge, Selector, Time};
+use crate::policy::{Position, Time};
 
 const BEAT: Duration = Duration::from_secs(1);
 /// After the log was lost, until every node has had time to say what it still holds.
 const UNSETTLED: Duration = Duration::from_secs(5);
-const EVERYTHING: Purge = Purge { selector: Selector::Everything, soft: false };
+/// Nodes take turns to say where an epoch ended, so that the first spares the rest.
+const TURN: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
 struct Follower {
-    /// How far this node got in each earlier epoch that it followed, the latest last.
-    reached: Vec<Position>,
-    /// The same, where the other nodes have yet to be told.
-    untold: Option<Position>,
+    epochs: Epochs,
     unsettled_until: Time,
     last_beat: Time,
     joined: bool,
@@ -63,17 +62,17 @@ impl Purger {
             } else {
                 applied
             };
-            for (position, record) in
-                fleet.read_log(after, if follower.joined { BEAT } else { Duration::from_millis(1) }).await?
-            {
-                self.apply_record(follower, position, record);
+            let wait =
+                follower.epochs.untold().map_or(BEAT, |(_, due)| due.since(now).min(BEAT)) * follower.joined.into();
+            for (position, record) in fleet.read_log(after, wait.max(Duration::from_millis(1))).await? {
+                self.apply_record(fleet, follower, position, record);
             }
             let applied = purges.position();
             self.applied.send_replace(applied);
             self.outbox.lock().settle(applied);
-            if let Some(reached) = follower.untold {
-                fleet.append(&[Record::Reached(reached)], applied, false).await?;
-                follower.untold = None;
+            if let Some((reached, _)) = follower.epochs.untold().filter(|(_, due)| *due <= clock::now()) {
+                fleet.append(&[Record::Reached(reached.clone())], applied, false).await?;
+                follower.epochs.told(reached.position);
             }
             if !follower.joined && applied >= beat.head {
                 follower.joined = true;
@@ -105,38 +104,28 @@ impl Purger {
         }
     }
 
-    fn apply_record(&self, follower: &mut Follower, position: Position, record: Record) {
+    fn apply_record(&self, fleet: &Fleet, follower: &mut Follower, position: Position, record: Record) {
         let purges = &self.cache.memory.purges;
         let applied = purges.position();
         if position.epoch != applied.epoch && applied.epoch != 0 {
-            follower.reached.drain(..follower.reached.len().saturating_sub(15));
-            follower.reached.push(applied);
-            follower.untold = Some(applied).filter(|applied| applied.number > 0).or(follower.untold);
+            follower.epochs.end(applied, clock::now() + (TURN * fleet.size()).mul_f64(rand::random()));
             self.note_loss(follower);
         }
         let expected = if position.epoch == applied.epoch { applied.number + 1 } else { 0 };
         if position.number != expected {
             // The records in between have been trimmed away.
-            purges.apply_logged(Position { number: position.number.saturating_sub(1), ..position }, Some(&EVERYTHING));
+            purges.apply_logged(Position { number: position.number.saturating_sub(1), ..position }, &[EVERYTHING]);
+            follower.epochs.read(None);
         }
-        let purge = match record {
-            Record::Epoch => None,
-            Record::Purge(purge) => Some(purge),
-            Record::Reached(theirs) => {
-                // An epoch from before this node's first cannot have purged anything that it holds.
-                let concerned = follower.reached.first().is_some_and(|first| first.epoch <= theirs.epoch);
-                let missed =
-                    concerned && !follower.reached.iter().any(|own| own.epoch == theirs.epoch && *own >= theirs);
-                if missed {
-                    follower.reached.retain(|own| own.epoch != theirs.epoch);
-                    follower.reached.insert(follower.reached.partition_point(|own| *own < theirs), theirs);
-                }
-                missed.then_some(EVERYTHING)
-            }
+        follower.epochs.read(if let Record::Purge(purge) = &record { Some(purge) } else { None });
+        let found = match record {
+            Record::Epoch => Vec::new(),
+            Record::Purge(purge) => vec![purge],
+            Record::Reached(theirs) => follower.epochs.missed(theirs),
         };
-        purges.apply_logged(position, purge.as_ref());
-        if let Some(purge) = purge.filter(|_| follower.joined) {
-            note(&[purge], Source::Fleet);
+        purges.apply_logged(position, &found);
+        if follower.joined && !found.is_empty() {
+            note(&found, Source::Fleet);
         }
     }
 
