@@ -78,11 +78,15 @@ pub struct Connection {
 impl Connection {
     #[track_caller]
     pub fn open(addr: SocketAddr) -> Self {
-        let stream = TcpStream::connect(addr).expect("cannot connect");
-        stream.set_nodelay(true).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.set_write_timeout(Some(PATIENCE)).unwrap();
-        Self { reader: BufReader::with_capacity(1 << 16, stream), asked_for_head: false }
+        Self::try_open(addr).expect("cannot connect")
+    }
+
+    pub fn try_open(addr: SocketAddr) -> io::Result<Self> {
+        let stream = TcpStream::connect(addr)?;
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_write_timeout(Some(PATIENCE))?;
+        Ok(Self { reader: BufReader::with_capacity(1 << 16, stream), asked_for_head: false })
     }
 
     #[track_caller]
@@ -99,11 +103,22 @@ impl Connection {
 
     #[track_caller]
     pub fn begin(&mut self, request: &Request) {
+        self.try_begin(request).expect("cannot send");
+    }
+
+    /// Sends a request and reads the head of its response, for a peer that may be gone.
+    #[track_caller]
+    pub fn try_ask(&mut self, request: &Request) -> io::Result<Streaming<'_>> {
+        self.try_begin(request)?;
+        self.try_stream()
+    }
+
+    fn try_begin(&mut self, request: &Request) -> io::Result<()> {
         let mut headers = request.headers.clone();
         headers.add_if_absent("Host", HOST);
         let head = headers.after(&format!("{} {} HTTP/1.1", request.method, request.target));
         self.asked_for_head = request.method == "HEAD";
-        self.write([&head[..], &request.body].concat());
+        self.reader.get_mut().write_all(&[&head[..], &request.body].concat())
     }
 
     /// Sends raw bytes.

@@ -98,6 +98,12 @@ impl Origin {
         self.state.log.lock().unwrap().calls.clone()
     }
 
+    /// Drops the record of requests and their counts, which would grow without end in a long run.
+    pub fn forget(&self) {
+        let mut log = self.state.log.lock().unwrap();
+        (log.calls, log.counts) = Default::default();
+    }
+
     pub fn last_request(&self) -> Call {
         self.requests().pop().expect("the origin was never asked")
     }
