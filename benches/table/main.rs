@@ -93,7 +93,7 @@ fn main() -> ExitCode {
         }
         println!("  ({:.0?})", began.elapsed());
         if OPTIONS.write {
-            page::write(row, result.ok()).expect("cannot write the results");
+            page::write(row, result.ok().filter(|figures| !figures.is_empty())).expect("cannot write the results");
         }
     }
     println!("\nTook {:.0?}. Short: {short:?}. Failed: {failed:?}.", start.elapsed());

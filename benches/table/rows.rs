@@ -4,6 +4,7 @@ mod fleet;
 mod hits;
 mod memory;
 mod misses;
+mod purges;
 
 use anyhow::Result;
 
@@ -80,4 +81,9 @@ pub const ROWS: &[Row] = &[
     row("fleet/steady", "20 keys with max-age=3 that take 200 ms, read on 8 nodes for 12 s", fleet::steady),
     row("fleet/avalanche", "1,000 cold keys at once on 4 nodes; the origin bears 128", fleet::avalanche),
     row("fleet/outage", "3,000 reads of 50 expiring keys on 2 nodes, in 15 s of 503s", fleet::outage),
+    row("purge/size", "one tag, with Redis", purges::size),
+    row("purge/confirmation", "until 8 nodes have confirmed", purges::confirmation),
+    row("purge/flood", "1,000 distinct purges/s, and 240,000 in batches, on 2 nodes", purges::flood),
+    row("purge/writes", "5,000 writes/s to uncached URLs for 14 s, on 2 nodes", purges::writes),
+    row("purge/instructions", "a tagged 1 KiB hit under callgrind", purges::instructions),
 ];

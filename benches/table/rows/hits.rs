@@ -8,6 +8,7 @@ use rand::distr::weighted::WeightedIndex;
 use rand::prelude::*;
 
 use super::Figures;
+use super::purges::Purges;
 use crate::figure::Figure;
 use crate::load::{Load, Transport};
 use crate::machine::Cores;
@@ -15,7 +16,6 @@ use crate::origin::Origin;
 use crate::peers::Peer;
 use crate::proxy::{Proxy, Setup, medians, pair};
 use crate::support::{Redis, outlive};
-use crate::wire::Address;
 
 pub const PLAIN: &str = "/3600/1024/product";
 const MEASURE: &str = "hits per CPU second";
@@ -24,13 +24,6 @@ const MEASURE: &str = "hits per CPU second";
 pub fn zipf(keys: usize, length: usize) -> Vec<usize> {
     let weights = WeightedIndex::new((1..=keys).map(|rank| (rank as f64).powf(-0.9))).unwrap();
     weights.sample_iter(StdRng::seed_from_u64(1)).take(length).collect()
-}
-
-/// Purges of ever-new tags that no entry has, and the address to send them to.
-pub fn purges(proxy: &Proxy) -> (Load, Address) {
-    let admin = proxy.node().admin_addr();
-    let load = Load { headers: format!("host: {admin}\r\n"), ..Load::of("/purge") };
-    (load.posting(|n, out| write!(out, r#"{{"tags": ["unrelated:{n}"]}}"#).unwrap()), Address::Tcp(admin))
 }
 
 fn one_entry(load: Load, adjust: impl FnOnce(&mut Setup)) -> Result<Figure> {
@@ -78,8 +71,8 @@ pub fn many() -> Figures {
 
     let keys = zipf(KEYS, 1 << 20);
     let load = Load::new(move |n, out| target(keys[n as usize % keys.len()], out)).expecting("memory");
-    let (purges, admin) = purges(&field.0[0]);
-    let purges = Load { rate: Some(100.0), connections: 1, ..purges };
+    let Purges { load: purges, admin } = Purges::unrelated(&field.0[0]);
+    let purges = Load { rate: Some(100.0), ..purges };
     let figure = field.compare(MEASURE, |proxy| {
         let round = || proxy.hits_per_cpu_second(&load, &origin);
         if proxy.is_peer() { round() } else { Ok(purges.during(&admin, round)?.0) }
