@@ -29,10 +29,14 @@ pub struct Seen {
 impl Fleet {
     /// Of a peer, or else of herdgate around a new Redis.
     pub fn start(peer: Option<Peer>, size: usize, origin: Origin, adjust: impl Fn(Setup) -> Setup) -> Fleet {
-        let setup = Setup { cores: Cores::Both, mebibytes: 32, ..Setup::new(&origin) };
         let redis = peer.is_none().then(Redis::start);
-        let setup = adjust(redis.iter().fold(setup, Setup::joining));
+        let setup = adjust(redis.iter().fold(setup(&origin), Setup::joining));
         Fleet { nodes: start_nodes(&setup, peer, size), origin, _redis: redis }
+    }
+
+    /// Of herdgate, around a Redis that is running.
+    pub fn around(url: &str, size: usize, origin: Origin, yaml: &str) -> Fleet {
+        Fleet { nodes: start_nodes(&setup(&origin).joining_url(url).with(yaml), None, size), origin, _redis: None }
     }
 
     /// Asks the nth node, counting round and round.
@@ -50,8 +54,12 @@ impl Fleet {
     }
 }
 
+fn setup(origin: &Origin) -> Setup {
+    Setup { cores: Cores::Both, mebibytes: 32, ..Setup::new(origin) }
+}
+
 /// Returns once herdgate's nodes all know each other.
-pub fn start_nodes(setup: &Setup, peer: Option<Peer>, size: usize) -> Vec<Proxy> {
+fn start_nodes(setup: &Setup, peer: Option<Peer>, size: usize) -> Vec<Proxy> {
     let start = || peer.map_or_else(|| setup.herdgate(), |peer| setup.peer(peer));
     let nodes: Vec<_> = std::thread::scope(|scope| {
         let starting: Vec<_> = (0..size).map(|_| scope.spawn(start)).collect();

@@ -96,8 +96,8 @@ pub fn head(target: &str, out: &mut Vec<u8>) -> Result<()> {
         "missing" => Ok(()),
         "private" => write!(out, "cache-control: private\r\n"),
         "stale" => write!(out, "cache-control: max-age=1, stale-while-revalidate=3600\r\netag: \"stale\"\r\n"),
-        // One of the two headers that HAProxy can vary on. The other would make herdgate compress.
-        "varied" => write!(out, "cache-control: max-age=3600\r\netag: \"v1\"\r\nvary: referer\r\n"),
+        // The two headers that HAProxy can vary on.
+        "varied" => write!(out, "cache-control: max-age=3600\r\netag: \"v1\"\r\nvary: accept-encoding, referer\r\n"),
         seconds => write!(out, "cache-control: max-age={seconds}\r\netag: \"v1\"\r\n"),
     }?;
     Ok(write!(out, "\r\n")?)

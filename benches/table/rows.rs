@@ -1,5 +1,6 @@
 //! The table. A row's group is the part of its name before the slash.
 
+mod cluster;
 mod fleet;
 mod hits;
 mod memory;
@@ -86,4 +87,6 @@ pub const ROWS: &[Row] = &[
     row("purge/flood", "1,000 distinct purges/s, and 240,000 in batches, on 2 nodes", purges::flood),
     row("purge/writes", "5,000 writes/s to uncached URLs for 14 s, on 2 nodes", purges::writes),
     row("purge/instructions", "a tagged 1 KiB hit under callgrind", purges::instructions),
+    row("cluster/hot-key", "3,000 reads/s on 3 nodes with no memory tier, 3 masters", cluster::hot_key),
+    row("cluster/cold", "640 clients on 32 nodes want one cold key that takes 300 ms", cluster::cold),
 ];

@@ -114,7 +114,7 @@ pub fn missing() -> Figures {
 }
 
 pub fn uncacheable() -> Figures {
-    // nginx's lock lets these clients through one by one, which takes half a minute.
+    // nginx's lock lets these clients through one by one, so its run would only wait.
     let fleets = Fleets::of(&[Peer::Varnish, Peer::Haproxy], 1, || Origin::slow(300), |setup| setup);
     let [first, second] = fleets.in_turn(["first wave's p99, ms", "second wave's p99, ms"], async |fleet| {
         let wave = async || all_right(fleet.herd(30, |_| "/private/1024/me".into()).await).map(|seen| p99(&seen));

@@ -62,8 +62,9 @@ pub fn reconnect() -> Figures {
 pub fn many() -> Figures {
     const KEYS: usize = 100_000;
     const ROUTES: usize = 200;
-    let target = |key: usize, out: &mut String| write!(out, "/varied/1024/r{}/{key}", key % ROUTES).unwrap();
-    let route = |n| format!("\n- {{name: r{n}, path: '/varied/1024/r{n}/{{id}}', tags: ['item:{{id}}', r{n}]}}");
+    // From 1 KiB up, herdgate would send these compressed, and so send less than its peers.
+    let target = |key: usize, out: &mut String| write!(out, "/varied/1000/r{}/{key}", key % ROUTES).unwrap();
+    let route = |n| format!("\n- {{name: r{n}, path: '/varied/1000/r{n}/{{id}}', tags: ['item:{{id}}', r{n}]}}");
     let routes = format!("routes:{}", (0..ROUTES).map(route).collect::<String>());
     let (origin, redis) = (Origin::instant(), Redis::start());
     let field = Setup { mebibytes: 512, ..Setup::new(&origin) }.joining(&redis).with(&routes).field(Peer::ALL);
