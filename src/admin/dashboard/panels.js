@@ -20,9 +20,13 @@ export function showStatus(status) {
   write("memory-note", `of ${bytes(memory.max_size)}, ${counted(memory.entries, "entry", "entries")}`);
   write("queue", amount(queue.node + queue.fleet));
   write("queue-note", `${redis ? `${amount(queue.fleet)} in Redis, ` : ""}${counted(status.fills, "fill", "fills")} in flight`);
+  const lost = redis?.masters.filter((master) => !master.up) ?? [];
   if (!redis) {
     write("redis", "Not used", "figure");
     write("redis-note", "a single node");
+  } else if (redis.up && lost.length) {
+    write("redis", "Partly up", "figure warn");
+    write("redis-note", `no answer from ${lost.map((master) => master.server).join(", ")}`);
   } else if (redis.up) {
     write("redis", "Up", "figure good");
     write("redis-note", `namespace ${redis.namespace}`);
