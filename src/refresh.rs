@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicI64, AtomicUsize};
 
 use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 use crate::clock;
 use crate::fill::{Cache, Order};
@@ -29,6 +30,7 @@ pub struct Refresher {
     claimed: AtomicUsize,
     fleet_depth: AtomicI64,
     fleet_overdue_ms: AtomicI64,
+    stopped: CancellationToken,
 }
 
 /// How many refreshes wait in a queue, and for how many seconds the most overdue has been due.
@@ -49,11 +51,13 @@ impl Refresher {
             claimed: 0.into(),
             fleet_depth: 0.into(),
             fleet_overdue_ms: 0.into(),
+            stopped: CancellationToken::new(),
         }
     }
 
     /// Runs until it is dropped.
     pub async fn run(self: Arc<Refresher>) {
+        let _running = self.stopped.clone().drop_guard();
         let mut loops = JoinSet::new();
         loops.spawn(self.clone().work());
         loops.spawn(self.clone().claim_jobs());

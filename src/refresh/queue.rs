@@ -96,6 +96,13 @@ impl Queue {
         true
     }
 
+    /// Whether this job has failed and waits to be tried again.
+    pub fn backs_off(&self, job: &Job) -> bool {
+        let (state, id) = (self.state.lock(), job.id());
+        let task = state.standing.get(&id).and_then(|&(priority, due)| state.tasks.get(&(priority, due, id)));
+        matches!(task, Some(Task::Job { tries: 2.., .. }))
+    }
+
     /// The most urgent task that is due, or else the time until one is.
     fn take(&self, now: Time) -> Result<(Task, Priority), Duration> {
         let mut state = self.state.lock();

@@ -51,7 +51,7 @@ impl Refresher {
     /// The same timing as the fleet's: all at once at first, then spread over each period.
     fn schedule_alone(&self, schedule: &config::Refresher, first: bool) -> Duration {
         let (now, step) = (clock::now(), if first { Duration::ZERO } else { schedule.step() });
-        for (job, steps) in schedule.jobs.iter().zip(0..) {
+        for (job, steps) in schedule.jobs.iter().zip(0..).filter(|(job, _)| !self.queue.backs_off(job)) {
             self.queue.push(Task::Job { job: job.clone(), tries: 1 }, schedule.priority, now + step * steps);
         }
         if first { schedule.step() } else { schedule.every }

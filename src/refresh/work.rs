@@ -1,11 +1,14 @@
 //! Runs refreshes, through the same fills as clients' misses.
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
 
 use super::Refresher;
 use super::queue::Task;
 use crate::clock;
-use crate::fill::{self, Cause, Order, Outcome, Source};
+use crate::fill::{self, Cause, Order, Outcome, Resolved, Source};
 use crate::fleet::Claim;
 use crate::metrics::METRICS;
 use crate::policy::{Job, Read, Vary};
@@ -14,7 +17,13 @@ use crate::policy::{Job, Read, Vary};
 const MOST_ROUNDS: usize = 4;
 
 /// The job should be tried again, and not sooner than this.
-pub struct Retry(pub std::time::Duration);
+pub struct Retry(pub Duration);
+
+enum Attempt {
+    Done,
+    /// The origin's limits had no room for it.
+    HeldBack,
+}
 
 impl Refresher {
     pub(super) async fn work(self: Arc<Refresher>) {
@@ -37,7 +46,25 @@ impl Refresher {
         }
     }
 
+    /// A refresh can wait in the queue for minutes, and a reload in between may change its origin and its rules.
+    fn under_current_config(&self, order: Order) -> Option<Order> {
+        let (site, read) = (self.cache.site.load(), &order.read);
+        if site.lanes.iter().any(|lane| Arc::ptr_eq(lane, &order.lane)) {
+            return Some(order);
+        }
+        let Resolved { lane, traits, valid } = site.resolve(&read.request, !read.body.is_empty());
+        let anew = Read::new(read.request.clone(), traits, read.body.clone(), &lane.route);
+        let tags = site.render(&anew.request, &lane.route, &lane.route.tags);
+        (valid && traits.bypass.is_none() && anew.key == read.key).then(|| Order {
+            lane: lane.clone(),
+            read: anew.into(),
+            tags,
+            ..order
+        })
+    }
+
     async fn refresh_entry(&self, order: Order, stale: bool) {
+        let Some(order) = self.under_current_config(order) else { return };
         let now = clock::now();
         let held = self.cache.memory.find(&order.read, order.vary.as_ref(), now).entry;
         let replaced = held.as_ref().is_some_and(|entry| order.cause != Cause::Refresh(entry.facts.version));
@@ -55,13 +82,23 @@ impl Refresher {
         }
     }
 
-    /// A job that can never succeed, such as one whose answer cannot be stored, counts as done.
+    /// Waiting for the origin's limits is no try, or a long queue would lose its tail. The job keeps its worker
+    /// meanwhile, so that the jobs behind it stay in the queue.
     pub(super) async fn run_job(&self, job: &Job, tries: u32) -> Result<(), Retry> {
+        while let Attempt::HeldBack = self.attempt(job, tries).await? {
+            let rest = sleep(Duration::from_millis(rand::random_range(500..1500)));
+            self.stopped.run_until_cancelled(rest).await.ok_or(Retry(Duration::ZERO))?;
+        }
+        Ok(())
+    }
+
+    /// A job that can never succeed, such as one whose answer cannot be stored, counts as done.
+    async fn attempt(&self, job: &Job, tries: u32) -> Result<Attempt, Retry> {
         let site = self.cache.site.load_full();
-        let Some((request, body)) = job.request() else { return Ok(()) };
+        let Some((request, body)) = job.request() else { return Ok(Attempt::Done) };
         let resolved = site.resolve(&request, false);
         if resolved.traits.bypass.is_some() || !resolved.valid {
-            return Ok(());
+            return Ok(Attempt::Done);
         }
         let (lane, retry) = (resolved.lane, fill::backoff(tries.saturating_sub(1)));
         if !lane.breaker.allows(clock::now()) {
@@ -90,13 +127,13 @@ impl Refresher {
                     told = Some(vary.clone());
                     continue;
                 }
-                Outcome::Unshared { .. } => return Ok(()),
+                Outcome::Unshared { .. } => return Ok(Attempt::Done),
                 Outcome::Failed(failure) => return Err(Retry(retry.max(failure.retry_after.unwrap_or_default()))),
-                Outcome::Overloaded(overloaded) => return Err(Retry(retry.max(overloaded.retry_after))),
+                Outcome::Overloaded(_) => return Ok(Attempt::HeldBack),
             };
             match Vary::mismatch(&entry, &read) {
                 None if self.cache.memory.purges.survives(&entry, clock::now()) && !entry.is_softened() => {
-                    return Ok(());
+                    return Ok(Attempt::Done);
                 }
                 vary => told = vary.map(Arc::new).or(told),
             }

@@ -14,12 +14,15 @@ local function postpone(id, score, ms)
 end
 
 -- Takes pairs of id and job from ARGV[first] on, due at even steps over `spread_ms`. Returns how many now stand.
-local function enqueue(first, priority, spread_ms)
+-- A `patient` caller leaves a failed job to wait out its backoff.
+local function enqueue(first, priority, spread_ms, patient)
   local count, standing = (#ARGV - first + 1) / 2, 0
   for n = 0, count - 1 do
     local id, band, due = ARGV[first + 2 * n], priority * BAND, time + math.floor(spread_ms * n / count)
     local score = tonumber(redis.call('ZSCORE', queue, id))
-    if score or redis.call('ZCARD', queue) < MOST_JOBS then
+    if score and patient and redis.call('HEXISTS', jobs, id .. ':tries') > redis.call('HEXISTS', jobs, id .. ':claim') then
+      standing = standing + 1
+    elseif score or redis.call('ZCARD', queue) < MOST_JOBS then
       redis.call('HSET', jobs, id, ARGV[first + 2 * n + 1])
       -- A run in progress may have begun too early for this request, so it loses its claim and the job runs again.
       if redis.call('HDEL', jobs, id .. ':claim') == 0 and score then

@@ -11,7 +11,7 @@ if #ARGV == 3 then
   return -1
 end
 -- The first run is all at once. Spreading starts one step later, so that no URL waits longer than a period.
-enqueue(4, priority, begins and every or 0)
+enqueue(4, priority, begins and every or 0, true)
 begins = begins and math.max(begins + every, time + math.floor(every / 2)) or time + step
 redis.call('SET', period, digits(begins), 'PX', digits(begins - time + every))
 return begins - time
