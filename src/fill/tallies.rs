@@ -54,7 +54,13 @@ impl Cache {
                 return known;
             }
             if let Ok(wait) = fleet.tally(id, windows, action).await {
-                return wait.inspect(|&wait| self.tallies.local(id, alone).lock().full_until = clock::now() + wait);
+                match wait {
+                    Some(wait) => self.tallies.local(id, alone).lock().full_until = clock::now() + wait,
+                    None if action == Tallying::Look => {}
+                    // Counted here too, or losing Redis would open every window anew.
+                    None => self.tallies.local(id, alone).lock().tally.add(alone, clock::now()),
+                }
+                return wait;
             }
         }
         let (local, now) = (self.tallies.local(id, alone), clock::now());
