@@ -75,6 +75,17 @@ fn ok(value: &Value) -> Answer {
     Ok(json(StatusCode::OK, value))
 }
 
+/// RFC 9110 §15.5.6.
+fn wrong_method(allowed: &'static str) -> Response<Body> {
+    let mut response = json(StatusCode::METHOD_NOT_ALLOWED, &json!({"error": format!("this call takes {allowed}")}));
+    response.headers_mut().insert(header::ALLOW, HeaderValue::from_static(allowed));
+    response
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NoQuery {}
+
 fn query<T: DeserializeOwned>(request: &Request<Body>) -> Result<T, Refused> {
     let form = serde_html_form::Deserializer::from_bytes(request.uri().query().unwrap_or_default().as_bytes());
     serde_path_to_error::deserialize(form).map_err(bad_request)
@@ -155,12 +166,12 @@ impl Admin {
             "/entries" if reads => self.entries(query(&request)?).await,
             "/tags" if reads => self.tags(query(&request)?).await,
             "/top" if reads => self.top(query(&request)?).await,
-            "/events" if reads => Ok(live::events(request.headers(), self.stopping.clone())),
-            "/status" if reads => ok(&self.status()),
-            "/purge" | "/refresh" | "/explain" => Err(Refused(StatusCode::METHOD_NOT_ALLOWED, "use POST".into())),
-            "/entries" | "/tags" | "/top" | "/events" | "/status" => {
-                Err(Refused(StatusCode::METHOD_NOT_ALLOWED, "use GET".into()))
+            "/events" if reads => {
+                query(&request).map(|NoQuery {}| live::events(request.headers(), self.stopping.clone()))
             }
+            "/status" if reads => query(&request).and_then(|NoQuery {}| ok(&self.status())),
+            "/purge" | "/refresh" | "/explain" => Ok(wrong_method("POST")),
+            "/entries" | "/tags" | "/top" | "/events" | "/status" => Ok(wrong_method("GET, HEAD")),
             _ => Err(Refused(StatusCode::NOT_FOUND, "no such call".into())),
         }
     }
