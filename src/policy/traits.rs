@@ -101,7 +101,8 @@ impl Traits {
         traits.bypass = match request.method {
             _ if request.upgrade.is_some() => Some(Bypass::Upgrade),
             _ if !route.reads(&request.method) => Some(Bypass::Method),
-            _ if !route.cache => Some(Bypass::Route),
+            // A probe stays one on an uncached route, or a full limit would get its pod killed.
+            _ if !route.cache && traits.bypass != Some(Bypass::Probe) => Some(Bypass::Route),
             Method::GET | Method::HEAD if has_body => Some(Bypass::Body),
             _ => traits.bypass,
         };
