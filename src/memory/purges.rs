@@ -25,6 +25,13 @@ pub struct Stamp {
     settled: u64,
 }
 
+impl Stamp {
+    /// Heeds no purge that is not in the log.
+    pub fn logged_only() -> Stamp {
+        Stamp { settled: u64::MAX, ..Stamp::default() }
+    }
+}
+
 pub struct Purges {
     latest: AtomicU64,
     table: RwLock<Table>,

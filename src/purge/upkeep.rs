@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::Purger;
 use crate::clock;
 use crate::fleet::{Fleet, Unavailable};
+use crate::memory::Stamp;
 use crate::policy::{Listing, Selector, Verdict};
 
 const SWEPT_EVERY: Duration = Duration::from_secs(2);
@@ -56,7 +57,8 @@ impl Purger {
     /// True if more may be left.
     async fn reclaim_some(&self, fleet: &Fleet, selectors: &[Selector]) -> Result<bool, Unavailable> {
         let purges = &self.cache.memory.purges;
-        let (stamp, mut purged) = (purges.stamp(), Vec::new());
+        // A write that is applied only here has yet to ask Redis for a trace of its URL, and must still find one.
+        let (stamp, mut purged) = (Stamp::logged_only(), Vec::new());
         let collect = |summary: crate::policy::stored::Summary| {
             if purged.len() < RECLAIMED_AT_ONCE
                 && purges.verdict_in_redis(&summary.about(), summary.stamp, stamp) == Verdict::Purged
