@@ -101,3 +101,18 @@ impl Cache {
         let _ = self.charge(lane, request, Counted::Nulls, Tallying::Add).await;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn endless_new_clients_push_out_the_oldest() {
+        let (tallies, windows) = (Tallies::default(), [Window { max: 1000, per: Duration::from_secs(60) }]);
+        let ids: Vec<_> = (0..5000_u32).map(|client| Id::of(&[&client.to_le_bytes()])).collect();
+        ids.iter().for_each(|id| drop(tallies.local(*id, &windows)));
+        tallies.0.run_pending_tasks();
+        assert!(tallies.0.weighted_size() <= MOST_BYTES);
+        assert!(!tallies.0.contains_key(&ids[0]) && tallies.0.contains_key(&ids[4999]));
+    }
+}

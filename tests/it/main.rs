@@ -2,6 +2,7 @@
 
 pub mod support;
 
+mod admin;
 mod cli;
 mod conditionals;
 mod config;
@@ -16,7 +17,9 @@ mod keys;
 mod layout;
 mod lifecycle;
 mod operations;
+mod protection;
 mod proxying;
+mod purge;
 mod real_programs;
 mod redis_outage;
 mod reload;
