@@ -128,7 +128,7 @@ pub fn instructions() -> Figures {
     let (origin, folder) = (Origin::instant(), TempDir::new()?);
     let setup = Setup::new(&origin).with("routes: [{name: p, path: '/3600/1024/p/{id}', tags: ['p:{id}', all]}]");
     let file = format!("--callgrind-out-file={}/counts", folder.path().display());
-    let proxy = setup.herdgate_from(setup.builder().under(&["valgrind", "--tool=callgrind", &file]));
+    let proxy = setup.herdgate_from(setup.builder().under(&["valgrind", "--tool=callgrind", "--separate-threads=yes", &file]));
     let purges = Purges::unrelated(&proxy);
     let mut dumps = 0;
     let mut count = |hits: Option<&Load>, purging: bool| -> Result<f64> {
@@ -138,7 +138,8 @@ pub fn instructions() -> Figures {
         }
         let vgdb = Command::new("vgdb").args([&format!("--pid={}", proxy.pid()), "dump"]).output()?;
         dumps += 1;
-        let total = machine::field(&format!("{}/counts.{dumps}", folder.path().display()), "totals");
+        // The thread that serves. The sweep on the other is paced by the clock, which valgrind distorts.
+        let total = machine::field(&format!("{}/counts.{dumps}-01", folder.path().display()), "totals");
         Ok(total.with_context(|| format!("callgrind wrote no counts: {vgdb:?}"))?.parse::<f64>()?
             / (BATCHES * HITS) as f64)
     };
