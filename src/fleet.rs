@@ -18,6 +18,7 @@ mod notice;
 mod rankings;
 mod replicas;
 mod roster;
+mod uploads;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;

@@ -8,6 +8,7 @@ use tokio::sync::futures::Notified;
 
 use super::call::{Call, Pace, Reply, Script, script};
 use super::keys::Place;
+use super::uploads::Uploads;
 use super::{Fleet, Result, Unavailable};
 use crate::clock;
 use crate::policy::stored::{self, Summary};
@@ -18,6 +19,8 @@ static RENEW: Script = script!(when_full "renew");
 static COMMIT: Script = script!("commit");
 static RELEASE: Script = script!(when_full "release");
 static RECLAIM: Script = script!("reclaim");
+
+static UPLOADS: Uploads = Uploads::new();
 
 const MOST_VARIANTS: usize = 128;
 /// Larger values travel on the bulk connection.
@@ -220,6 +223,8 @@ impl Fleet {
     /// Stores the entry and ends the lease. False if the lease had been lost.
     pub async fn commit(&self, lease: &Lease, entry: &Entry, stamp: Position) -> Result<bool> {
         let Lease { place, key, id, token } = lease;
+        let large = entry.size() > LARGEST_INLINE;
+        let _room = if large { Some(UPLOADS.room_for(entry.size()).await?) } else { None };
         let now = clock::now();
         let keys = [
             place.of(*id, "lease"),
@@ -241,7 +246,7 @@ impl Fleet {
             .text(MOST_VARIANTS)
             .text(&place.prefix)
             .text(key)
-            .pace(if entry.size() > LARGEST_INLINE { Pace::Bulk(entry.size()) } else { Pace::Patient });
+            .pace(if large { Pace::Bulk(entry.size()) } else { Pace::Patient });
         // Nothing depends on the index, so its failure is not this call's.
         let (committed, _) = tokio::join!(self.link.send(call), self.index(entry, stamp));
         self.settled(committed?).await
