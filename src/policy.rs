@@ -18,6 +18,8 @@ mod route;
 mod router;
 pub mod stored;
 pub mod tags;
+#[cfg(test)]
+mod testing;
 mod time;
 mod traits;
 mod url;

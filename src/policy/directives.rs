@@ -34,6 +34,12 @@ impl Directives {
         let mut general = Directives::default();
         for member in fields::list(headers, header::CACHE_CONTROL) {
             general.add(fields::pair(member));
+            // `private; max-age=0` is malformed, but skipping it would let a route's ttl share the response.
+            for word in fields::split(member, b';').flat_map(|piece| fields::split(piece, b' ')) {
+                if ["private", "no-store", "no-cache"].iter().any(|ban| word.eq_ignore_ascii_case(ban.as_bytes())) {
+                    general.add((word, None));
+                }
+            }
         }
         if !headers.contains_key(header::CACHE_CONTROL) {
             general.no_cache = fields::lists(headers, header::PRAGMA, "no-cache");
@@ -107,3 +113,6 @@ impl Directives {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;
