@@ -198,3 +198,6 @@ fn check_sharing(route: &Route, answer: Answer, directives: &Directives, overrid
     ];
     checks.into_iter().find(|(_, applies)| *applies).map_or(Ok(()), |(refusal, _)| Err(refusal))
 }
+
+#[cfg(test)]
+mod tests;

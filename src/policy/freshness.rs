@@ -79,3 +79,6 @@ impl Freshness {
         (at.took * 2 + margin).min(left / 2)
     }
 }
+
+#[cfg(test)]
+mod tests;

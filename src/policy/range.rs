@@ -67,3 +67,6 @@ pub(super) fn whole_length(headers: &HeaderMap) -> Option<u64> {
         .and_then(|range| fields::number(range.rsplit(|&byte| byte == b'/').next()?));
     total.or_else(|| fields::number(fields::bytes(headers, header::CONTENT_LENGTH)?))
 }
+
+#[cfg(test)]
+mod tests;

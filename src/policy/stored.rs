@@ -137,3 +137,6 @@ pub fn decode(value: &[u8], id: Id, expires: Time) -> Option<(Entry, Position)> 
     let head = (Bytes::copy_from_slice(record.head), record.fields_at);
     Some((Entry::from_parts(id, record.facts, &lifetimes, head, Bytes::copy_from_slice(record.body)), record.stamp))
 }
+
+#[cfg(test)]
+mod tests;

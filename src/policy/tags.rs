@@ -96,3 +96,6 @@ impl Template {
             .collect()
     }
 }
+
+#[cfg(test)]
+mod tests;

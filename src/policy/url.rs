@@ -109,3 +109,6 @@ pub fn expand_ranges(pattern: &str) -> Result<Vec<String>, UrlError> {
     }
     Ok(texts)
 }
+
+#[cfg(test)]
+mod tests;

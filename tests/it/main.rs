@@ -25,5 +25,6 @@ mod redis_outage;
 mod reload;
 mod routes;
 mod stale;
+mod stored_format;
 mod streaming;
 mod tiers;

@@ -84,6 +84,17 @@ fn other_malformed_framing_is_refused() {
 }
 
 #[test]
+fn oversized_head_is_refused_with_its_cause() {
+    let origin = Origin::caching("max-age=60");
+    let node = Node::start(&origin, "");
+
+    assert_eq!(node.get(&"/".repeat(16 * 1024 + 1)).status, 414);
+    assert_eq!(node.get_with("/", &[("Cookie", &"a".repeat(1 << 20))]).status, 431);
+    assert_eq!(node.get_with("/", &[("Accept", "*/*"); 100]).status, 431);
+    assert_eq!(origin.total_calls(), 0);
+}
+
+#[test]
 fn origins_chunks_win_over_its_length_and_other_codings_are_refused() {
     let origin = Origin::start(|call| {
         let coding = if call.target == "/coded" { "gzip, chunked" } else { "chunked" };
