@@ -76,7 +76,11 @@ pub fn many() -> Figures {
     let purges = Load { rate: Some(100.0), ..purges };
     let figure = field.compare(MEASURE, |proxy| {
         let round = || proxy.hits_per_cpu_second(&load, &origin);
-        if proxy.is_peer() { round() } else { Ok(purges.during(&admin, round)?.0) }
+        if proxy.is_peer() {
+            return round();
+        }
+        // The first purge starts a sweep at once, which would take more than its usual share of a short turn.
+        Ok(purges.during(&admin, || (0..4).map(|_| Ok(round()? / 4.0)).sum())?.0)
     })?;
     Ok(vec![figure.at_least_times(1.1, None)])
 }

@@ -128,7 +128,8 @@ pub fn instructions() -> Figures {
     let (origin, folder) = (Origin::instant(), TempDir::new()?);
     let setup = Setup::new(&origin).with("routes: [{name: p, path: '/3600/1024/p/{id}', tags: ['p:{id}', all]}]");
     let file = format!("--callgrind-out-file={}/counts", folder.path().display());
-    let proxy = setup.herdgate_from(setup.builder().under(&["valgrind", "--tool=callgrind", "--separate-threads=yes", &file]));
+    let proxy =
+        setup.herdgate_from(setup.builder().under(&["valgrind", "--tool=callgrind", "--separate-threads=yes", &file]));
     let purges = Purges::unrelated(&proxy);
     let mut dumps = 0;
     let mut count = |hits: Option<&Load>, purging: bool| -> Result<f64> {
