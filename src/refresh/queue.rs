@@ -35,6 +35,10 @@ impl Task {
         }
     }
 
+    fn is_retry(&self) -> bool {
+        matches!(self, Task::Job { tries: 2.., .. })
+    }
+
     fn size(&self) -> usize {
         match self {
             Task::Entry { order, .. } => {
@@ -80,7 +84,9 @@ impl Queue {
     pub fn push(&self, task: Task, mut priority: Priority, mut due: Time) -> bool {
         let (mut state, id) = (self.state.lock(), task.id());
         if let Some(&standing) = state.standing.get(&id) {
-            (priority, due) = (priority.min(standing.0), due.min(standing.1));
+            priority = priority.min(standing.0);
+            // A retry keeps its backoff, even if its schedule queued the job while it ran.
+            due = if task.is_retry() { due } else { due.min(standing.1) };
             state.remove(id);
         }
         while state.size + task.size() > MOST_BYTES {
@@ -100,7 +106,7 @@ impl Queue {
     pub fn backs_off(&self, job: &Job) -> bool {
         let (state, id) = (self.state.lock(), job.id());
         let task = state.standing.get(&id).and_then(|&(priority, due)| state.tasks.get(&(priority, due, id)));
-        matches!(task, Some(Task::Job { tries: 2.., .. }))
+        task.is_some_and(Task::is_retry)
     }
 
     /// The most urgent task that is due, or else the time until one is.

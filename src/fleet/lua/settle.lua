@@ -5,12 +5,16 @@ local score = tonumber(redis.call('ZSCORE', queue, id))
 if not score or redis.call('HGET', jobs, id .. ':claim') ~= token then
   return 0
 end
-if action == 'done' then
+local again = redis.call('HGET', jobs, id .. ':again')
+if action == 'done' and again then
+  redis.call('HDEL', jobs, id .. ':claim', id .. ':tries', id .. ':again')
+  redis.call('ZADD', queue, again, id)
+elseif action == 'done' then
   remove(id)
 else
   postpone(id, score, ms)
   if action == 'retry' then
-    redis.call('HDEL', jobs, id .. ':claim')
+    redis.call('HDEL', jobs, id .. ':claim', id .. ':again')
   end
 end
 return 1

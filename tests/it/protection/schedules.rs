@@ -1,10 +1,10 @@
 //! `refreshers`.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{Times, await_total};
 use crate::purge::{alone_and_in_a_fleet, await_listed};
-use crate::support::{Fleet, Node, Origin, Reply, eventually};
+use crate::support::{Call, Fleet, Gate, Node, Origin, Reply, eventually};
 
 const PAGES: [&str; 4] = ["/s?page=1", "/s?page=2", "/s?page=3", "/s?page=4"];
 const EACH_SECOND: &str = "refreshers: [{urls: ['http://shop.test/s?page={1..4}'], every: 1s}]";
@@ -72,9 +72,24 @@ fn schedule_is_spread_over_its_period() {
 }
 
 #[test]
+fn job_that_runs_into_the_next_period_keeps_its_turn_in_it() {
+    let gate = Gate::closed();
+    let origin = Origin::start(move |_| Reply::ok().cache("max-age=600").after(gate));
+    let fleet = Fleet::start(1, &origin, "refreshers: [{urls: ['http://shop.test/{1..10}'], every: 10s}]");
+    let jobs = || fleet.redis.keys("*{jobs}*:jobs").pop().map(|key| fleet.redis.run(&["HKEYS", &key]).text());
+    eventually("the next period has begun", || jobs().is_some_and(|fields| fields.contains(":again")));
+    gate.open();
+    origin.await_calls("/1", 2);
+    origin.await_calls("/2", 2);
+    assert_eq!(origin.calls("/10"), 1);
+}
+
+#[test]
 fn schedule_waits_out_retry_after() {
     let times = Times::default();
-    let origin = || times.origin(|_| Reply::status(429).header("Retry-After", 2));
+    // The second failure takes longer than a period.
+    let slow = |call: &Call| Duration::from_millis(if call.number == 2 { 700 } else { 0 });
+    let origin = || times.origin(move |call| Reply::status(429).header("Retry-After", 2).delay(slow(call)));
     alone_and_in_a_fleet(origin, "refreshers: [{urls: ['http://shop.test/a'], every: 500ms}]", |_, _| {
         let gaps = times.gaps("/a", 2);
         assert!(gaps.iter().all(|gap| *gap >= 1.9), "{gaps:?}");
