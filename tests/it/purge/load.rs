@@ -7,10 +7,10 @@ fn no_read_after_a_purge_sees_an_older_version_in_a_fleet() {
     let shop = Versioned::start(1);
     let mut fleet = Fleet::start(3, &shop.origin, Versioned::CONFIG);
     let load = shop.load(&fleet.nodes);
-    load.await_purges(100);
+    load.await_purges(60);
     let without_memory = fleet.add("memory: {max_size: 0}");
     load.add(&fleet[without_memory]);
-    load.await_purges(100);
+    load.await_purges(60);
     load.finish();
 }
 

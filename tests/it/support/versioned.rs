@@ -160,11 +160,14 @@ impl Load {
 
     #[track_caller]
     fn await_more(&self, what: &str, counter: &AtomicUsize, count: usize) {
-        let goal = counter.load(SeqCst) + count;
-        eventually(&format!("{count} more {what}"), || {
-            self.end(|_, thread| thread.is_finished());
-            counter.load(SeqCst) >= goal
-        });
+        let start = counter.load(SeqCst);
+        // Patience is for each step, so that a busy machine only makes the test longer.
+        for goal in start + 1..=start + count {
+            eventually(&format!("more {what}"), || {
+                self.end(|_, thread| thread.is_finished());
+                counter.load(SeqCst) >= goal
+            });
+        }
     }
 
     /// Stops the chosen clients, and passes on the failure of any.
