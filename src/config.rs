@@ -1,6 +1,7 @@
 //! YAML and flags in, validated rules out.
 
 mod client;
+mod databases;
 mod error;
 mod file;
 mod origin;
@@ -8,6 +9,7 @@ mod redis;
 mod refreshers;
 mod routes;
 mod schema;
+mod sql;
 mod values;
 
 use std::path::{Path, PathBuf};
@@ -20,6 +22,7 @@ use crate::policy::{Route, Router};
 use error::{At, Invalid};
 use file::File;
 
+pub use databases::{Database, DatabaseUrl, Tls};
 pub use error::ConfigError;
 pub use origin::{Endpoint, HttpOrigin};
 pub use redis::{Deployment, Login, Redis, RedisUrl, Server};
@@ -31,7 +34,9 @@ const LARGEST_FILE: u64 = 4 << 20;
 #[derive(Clone, Debug)]
 pub struct Config {
     pub listen: Address,
-    pub origin: HttpOrigin,
+    /// `None` if every route is an SQL route.
+    pub origin: Option<HttpOrigin>,
+    pub databases: Vec<Database>,
     pub trusted_proxies: Vec<IpNet>,
     pub admin: Admin,
     pub redis: Option<Redis>,
@@ -124,13 +129,17 @@ impl Source {
 impl Config {
     /// Relative paths in the file start from `folder`.
     fn validate(file: File, folder: &Path) -> Result<Config, Invalid> {
-        let missing = || At::key("origin").invalid("is required: give --origin URL, or origin in a config file");
-        let origin = file.origin.ok_or_else(missing)?.validate(folder)?;
+        let only_sql = !file.routes.is_empty() && file.routes.iter().all(routes::Rules::is_sql);
+        let missing = "is required: give --origin URL, or origin in a config file, unless every route has sql";
+        At::key("origin").require(file.origin.is_some() || only_sql, missing)?;
+        let origin = file.origin.map(|origin| origin.validate(folder)).transpose()?;
+        let databases = databases::validate(file.databases, folder)?;
         let limits = file.limits.validate()?;
         let shared = routes::Shared {
             credential_headers: file.credential_headers.into_iter().map(|name| name.0).collect(),
             entry_size: limits.entry_size,
-            origin_host: origin.host.as_ref().and_then(|host| host.to_str().ok()),
+            origin_host: origin.as_ref().and_then(|origin| origin.host.as_ref()?.to_str().ok()),
+            databases: &databases,
         };
         let (routes, router) = routes::validate(&file.defaults, &file.routes, &shared)?;
         let refreshers = refreshers::validate(file.refreshers, &routes, &router)?;
@@ -141,6 +150,7 @@ impl Config {
         Ok(Config {
             listen: file.listen.0,
             origin,
+            databases,
             trusted_proxies: file.trusted_proxies.into_iter().map(|network| network.0).collect(),
             admin,
             redis: file.redis.map(|redis| redis.validate(folder)).transpose()?,

@@ -10,6 +10,7 @@ mod index;
 mod jobs;
 mod keys;
 mod layout;
+mod leader;
 mod limits;
 mod link;
 mod log;

@@ -59,6 +59,7 @@ pub struct Metrics {
     pub hot_entries: IntGauge,
     pub purges: IntCounterVec,
     pub purge_lag: Histogram,
+    pub listening: IntGaugeVec,
     pub connections: IntGauge,
     pub tasks: IntGauge,
     pub reloads: IntCounterVec,
@@ -155,6 +156,11 @@ impl Metrics {
             purge_lag: histogram(
                 "purge_lag_seconds",
                 "Time from logging a purge until every member has confirmed it.",
+            )?,
+            listening: gauges(
+                "database_listening",
+                "1 while this node hears the notifications of a database.",
+                &["database"],
             )?,
             connections: gauge("connections", "Open client connections.")?,
             tasks: gauge("tasks", "Live async tasks.")?,

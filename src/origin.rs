@@ -4,6 +4,7 @@ mod connector;
 mod forwarding;
 mod http;
 mod multiplexed;
+mod sql;
 mod upload;
 
 use std::sync::Arc;
@@ -16,13 +17,17 @@ use crate::policy::Request;
 
 pub use forwarding::has_looped;
 pub use http::Http;
+pub use sql::{Database, Query};
 
 #[derive(Clone)]
 pub enum Origin {
     Http(Arc<Http>),
+    Sql(Arc<Query>),
+    /// For requests that match no route of a config with SQL routes alone. They are turned away before they get here.
+    Absent,
 }
 
-/// Marks a successful response that found nothing, so that it becomes a null entry.
+/// Marks a response that found nothing, so that it becomes a null entry.
 #[derive(Clone, Copy)]
 pub struct Empty;
 
@@ -70,6 +75,8 @@ impl Origin {
     pub async fn send(&self, request: Request, body: Body) -> Result<Response<Body>, Error> {
         match self {
             Origin::Http(http) => http.send(request, body).await,
+            Origin::Sql(query) => Box::pin(query.answer(request.target())).await,
+            Origin::Absent => Err(Error::Unreachable("the config has no origin".into())),
         }
     }
 
@@ -77,6 +84,8 @@ impl Origin {
     pub fn timeout(&self) -> Duration {
         match self {
             Origin::Http(http) => http.settings.timeout,
+            Origin::Sql(query) => query.timeout(),
+            Origin::Absent => Duration::ZERO,
         }
     }
 }

@@ -16,6 +16,7 @@ pub mod range;
 mod read;
 mod route;
 mod router;
+pub mod sql;
 pub mod stored;
 pub mod tags;
 #[cfg(test)]

@@ -55,18 +55,18 @@ impl Proxy {
         let (started, site) = (Instant::now(), self.cache.site.load());
         let (mut parts, body) = request.into_parts();
         let upgrade = if parts.extensions.is_empty() { None } else { parts.extensions.remove::<OnUpgrade>() };
-        let request = match Request::new(parts, peer) {
+        let mut request = match Request::new(parts, peer) {
             Ok(request) => request,
             Err(malformed) => return Handled::Now(self.reject(Rejection::Malformed(malformed))),
         };
-        let resolved = site.resolve(&request, !body.is_end_stream());
+        let resolved = site.resolve(&mut request, !body.is_end_stream());
         let (lane, traits) = (resolved.lane, resolved.traits);
         let rejection = if request.target().len() > Url::LONGEST_TARGET {
             Some(Rejection::UrlTooLong)
         } else if traits.via && origin::has_looped(&request.headers) {
             Some(Rejection::Loop)
         } else {
-            (!resolved.valid).then_some(Rejection::Params)
+            resolved.unfit.map(Rejection::from)
         };
         if let Some(rejection) = rejection {
             return Handled::Now(finish(lane, Reply::rejected(rejection), started));

@@ -3,6 +3,7 @@
 mod connection;
 mod framing;
 mod listener;
+mod notifications;
 mod reload;
 mod send;
 mod socket;
@@ -82,7 +83,7 @@ impl Server {
     pub async fn run(self, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
         let Server { proxy, node, listener, admin_listener, access_log, reloads } = self;
         let (cache, stopping) = (&proxy.cache, CancellationToken::new());
-        let origin = cache.site.load().config.origin.endpoint.to_string();
+        let origin = cache.site.load().config.origin.as_ref().map(|origin| origin.endpoint.to_string());
         let threads = tokio::runtime::Handle::current().metrics().num_workers();
         tracing::info!(node, listen = %listener.address(), admin = %admin_listener.address(), origin, threads, "started");
 
@@ -106,6 +107,7 @@ impl Server {
             let _ = timeout(JOINS_WITHIN, joined).await;
         }
         lasting.spawn(admin_port.accept(admin_listener, CancellationToken::new()));
+        lasting.spawn(notifications::follow(cache.clone(), proxy.purger.clone(), stopping.clone()));
         let refreshing = tokio::spawn(proxy.refresher.clone().run());
         let accepting = tokio::spawn(port.clone().accept(listener, stopping.clone()));
 

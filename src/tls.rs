@@ -8,16 +8,23 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 
 /// The certificates in `ca_file`, or else the system's.
+pub fn certificates(ca_file: Option<&Path>) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let mut certificates = match ca_file {
+        Some(path) => CertificateDer::pem_file_iter(path)
+            .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+            .with_context(|| format!("cannot read {}", path.display()))?,
+        None => rustls_native_certs::load_native_certs().certs,
+    };
+    certificates.retain(|certificate| RootCertStore::empty().add(certificate.clone()).is_ok());
+    if let Some(path) = ca_file {
+        ensure!(!certificates.is_empty(), "{} holds no PEM certificate", path.display());
+    }
+    Ok(certificates)
+}
+
 pub fn roots(ca_file: Option<&Path>) -> anyhow::Result<RootCertStore> {
     let mut roots = RootCertStore::empty();
-    match ca_file {
-        Some(path) => {
-            let certificates = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-            roots.add_parsable_certificates(certificates.with_context(|| format!("cannot read {}", path.display()))?);
-            ensure!(!roots.is_empty(), "{} holds no PEM certificate", path.display());
-        }
-        None => drop(roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs)),
-    }
+    roots.add_parsable_certificates(certificates(ca_file)?);
     Ok(roots)
 }
 

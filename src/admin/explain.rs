@@ -119,10 +119,10 @@ fn advice(refusal: Refusal) -> Option<&'static str> {
 
 impl Admin {
     pub(super) async fn explain(&self, question: Question) -> Answer {
-        let (site, request) = (self.proxy.cache.site.load_full(), question.request()?);
-        let resolved = site.resolve(&request, !question.body.is_empty());
+        let (site, mut request) = (self.proxy.cache.site.load_full(), question.request()?);
+        let resolved = site.resolve(&mut request, !question.body.is_empty());
         let route = &resolved.lane.route;
-        if !request.headers.contains_key(header::HOST) && !route.any_host {
+        if !request.headers.contains_key(header::HOST) && !route.any_host && site.config.origin.is_some() {
             return Err(bad_request(
                 "url: needs the host that clients use, which is part of the key: http://shop.example/page",
             ));
@@ -133,8 +133,7 @@ impl Admin {
             path => format!("It matches the route {} ({path}).", route.name),
         });
         match resolved.traits.bypass.or((question.body.len() > Job::LARGEST_BODY).then_some(Bypass::Body)) {
-            _ if !resolved.valid => explanation
-                .say("Its path does not fit the route's params, so it gets a 404 and the origin is not asked."),
+            _ if let Some(unfit) = &resolved.unfit => explanation.say(format!("The origin is not asked: {unfit}.")),
             Some(bypass) => explanation.say(format!("It goes straight to the origin, because {bypass}.")),
             None => {
                 let read = Read::new(request, resolved.traits, Bytes::from(question.body), route);

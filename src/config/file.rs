@@ -1,5 +1,6 @@
 //! The top of the config file, as it is written. The doc comments become the JSON Schema's descriptions.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -8,6 +9,7 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::databases::DatabaseSettings;
 use super::error::{At, ConfigError, Invalid};
 use super::origin::Origin;
 use super::redis::RedisSettings;
@@ -33,6 +35,8 @@ pub struct File {
     pub redis: Option<RedisSettings>,
     pub memory: Memory,
     pub limits: Limits,
+    /// The databases that routes with `sql` query, by name.
+    pub databases: BTreeMap<String, DatabaseSettings>,
     /// Rules that every route inherits, and that apply to requests that match none.
     pub defaults: routes::Rules,
     /// The most specific path wins.
@@ -52,6 +56,7 @@ impl Default for File {
             redis: None,
             memory: Memory::default(),
             limits: Limits::default(),
+            databases: BTreeMap::new(),
             defaults: routes::Rules::default(),
             routes: Vec::new(),
             refreshers: Vec::new(),

@@ -58,6 +58,9 @@ pub fn jobs_for(
     let job = |text: &String| -> Result<Job, String> {
         let url: Url = text.parse().map_err(|error| format!("{error}"))?;
         let route = &routes[router.find(&url.host, &Router::plain(url.path()).0).index];
+        if let Some(Err(unfit)) = route.sql.as_ref().map(|sql| sql.bindings(&url.target)) {
+            return Err(unfit.to_string());
+        }
         if url.host.is_empty() && !route.any_host {
             return Err("needs the host that clients use, which is part of the key: http://shop.example/page".into());
         }

@@ -13,6 +13,7 @@ use wildmatch::WildMatch;
 use super::error::{At, Invalid};
 use super::file::Window;
 use super::schema;
+use super::sql::{QueryParams, SqlSettings};
 use super::values::{FromText, ShortOrLong, Text, variant};
 use crate::policy::tags::{self, Template};
 use crate::policy::{self, Counted, CredentialMode, Credentials, ParamKind, RateLimitBy, Replicas, Route, Router};
@@ -29,6 +30,10 @@ pub struct Rules {
     host: Option<Text<String>>,
     /// What the path's parameters must look like. A mismatch is a 404 that costs no fetch and no entry.
     params: BTreeMap<String, ShortOrLong<NamedKind, Pattern>>,
+    /// Answer from a database, as JSON.
+    sql: Option<SqlSettings>,
+    /// The parameters that an SQL route takes from the query string. Others are ignored.
+    query: QueryParams,
     /// false sends every request to the origin. Default true.
     cache: Option<Text<bool>>,
     /// [GET, POST] caches POST as a read, keyed on its body. Default [GET].
@@ -160,20 +165,22 @@ impl FromText for CredentialMode {
     }
 }
 
-struct NamedKind(ParamKind);
+pub struct NamedKind(pub ParamKind);
 
 impl FromText for NamedKind {
     fn from_text(text: &str) -> Result<Self, String> {
         match text {
             "int" => Ok(NamedKind(ParamKind::Int)),
+            "decimal" => Ok(NamedKind(ParamKind::Decimal)),
+            "bool" => Ok(NamedKind(ParamKind::Bool)),
             "uuid" => Ok(NamedKind(ParamKind::Uuid)),
             "text" => Ok(NamedKind(ParamKind::Text)),
-            _ => Err(format!("expected int, uuid, text or {{pattern: REGEX}}, not `{text}`")),
+            _ => Err(format!("expected int, decimal, bool, uuid, text or {{pattern: REGEX}}, not `{text}`")),
         }
     }
 
     fn schema(_: &mut SchemaGenerator) -> Schema {
-        schema::one_of(&["int", "uuid", "text"])
+        schema::one_of(&["int", "decimal", "bool", "uuid", "text"])
     }
 }
 
@@ -197,13 +204,16 @@ pub struct Shared<'a> {
     pub credential_headers: Vec<HeaderName>,
     pub entry_size: usize,
     pub origin_host: Option<&'a str>,
+    pub databases: &'a [super::Database],
 }
 
 pub fn validate(defaults: &Rules, listed: &[Rules], shared: &Shared) -> Result<(Vec<Route>, Router), Invalid> {
     let at = At::key("defaults");
     let own = [("name", &defaults.name), ("path", &defaults.path), ("host", &defaults.host)]
         .map(|(key, value)| (key, value.is_some()));
-    for (key, given) in own.into_iter().chain([("params", !defaults.params.is_empty())]) {
+    let more =
+        [("params", !defaults.params.is_empty()), ("sql", defaults.is_sql()), ("query", !defaults.query.is_empty())];
+    for (key, given) in own.into_iter().chain(more) {
         at.then(key).require(!given, "belongs to a route")?;
     }
     let built_in = Route {
@@ -225,6 +235,7 @@ pub fn validate(defaults: &Rules, listed: &[Rules], shared: &Shared) -> Result<(
     for (index, rules) in listed.iter().enumerate() {
         let at = At::key("routes").index(index);
         let route = rules.over(rules.identify(inherited.clone(), &at)?, &at)?;
+        let route = rules.with_sql(route, shared, &at)?;
         let futile = route.overrides && route.ttl.is_zero() && rules.overrides.is_some();
         at.then("override")
             .require(!futile, "needs a ttl to put in place of the origin's; use cache: false to store nothing")?;
@@ -257,6 +268,30 @@ fn set<T: Clone>(slot: &mut T, value: &Option<Text<T>>) {
 }
 
 impl Rules {
+    pub fn is_sql(&self) -> bool {
+        self.sql.is_some()
+    }
+
+    fn with_sql(&self, route: Route, shared: &Shared, at: &At) -> Result<Route, Invalid> {
+        let Some(sql) = &self.sql else {
+            return at.then("query").require(self.query.is_empty(), "needs sql on the same route").map(|()| route);
+        };
+        let futile = [
+            ("cache", self.cache.as_ref().is_some_and(|cache| !cache.0)),
+            ("cache_methods", self.cache_methods.is_some()),
+            ("override", self.overrides.is_some()),
+            ("credentials", self.credentials.is_some()),
+            ("session_cookies", self.session_cookies.is_some()),
+            ("purge_on_write", self.purge_on_write.is_some()),
+            ("key", self.key.headers.is_some() || self.key.ignore_query.is_some()),
+        ];
+        for (key, given) in futile {
+            let cause = "does not apply to an SQL route, which caches one answer for all clients and takes no writes";
+            at.then(key).require(!given, cause)?;
+        }
+        sql.apply(route, &self.query, shared.databases, at)
+    }
+
     /// Applies the keys that only a route has.
     fn identify(&self, mut route: Route, at: &At) -> Result<Route, Invalid> {
         route.path = self.path.as_ref().ok_or_else(|| at.then("path").invalid("is required"))?.0.clone();
@@ -326,10 +361,11 @@ impl Rules {
             });
         }
         if let Some(tags) = &self.tags {
-            route.tags = templates(tags, &route.path, &at.then("tags"))?;
+            let known = [path_parameters(&route.path), self.query.keys().cloned().collect()].concat();
+            route.tags = templates(tags, &known, &at.then("tags"))?;
         }
         if let Some(purge) = &self.purge_on_write {
-            let tags = templates(&purge.tags, &route.path, &at.then("purge_on_write").then("tags"))?;
+            let tags = templates(&purge.tags, &path_parameters(&route.path), &at.then("purge_on_write").then("tags"))?;
             route.purge_on_write = policy::WritePurge { tags, soft: purge.soft.0 };
         }
         let at = at.then("rate_limit");
@@ -348,9 +384,8 @@ impl Rules {
     }
 }
 
-fn templates(given: &[Text<Template>], path: &str, at: &At) -> Result<Vec<Template>, Invalid> {
+fn templates(given: &[Text<Template>], known: &[String], at: &At) -> Result<Vec<Template>, Invalid> {
     at.clone().require(given.len() <= tags::MOST, format!("has at most {} tags", tags::MOST))?;
-    let known = path_parameters(path);
     for (index, template) in given.iter().enumerate() {
         if let Some(name) = template.0.parameters().find(|name| !known.iter().any(|known| known == name)) {
             return Err(at

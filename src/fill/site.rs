@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use http::Response;
 use ipnet::IpNet;
 
@@ -13,7 +14,8 @@ use crate::body::Body;
 use crate::config::Config;
 use crate::events::{self, Kind};
 use crate::metrics::RouteMetrics;
-use crate::origin::{self, Http, Origin};
+use crate::origin::{self, Database, Http, Origin, Query};
+use crate::policy::sql::{Sql, Unfit};
 use crate::policy::tags::Template;
 use crate::policy::{Bypass, Id, Request, Route, Router, Selector, Traits, Url, is_failure};
 
@@ -23,7 +25,8 @@ pub struct Site {
     pub lanes: Vec<Arc<Lane>>,
     /// Tells apart the jobs of configs with different `key.version`s.
     pub release: u64,
-    http: Arc<Http>,
+    pub databases: Vec<Arc<Database>>,
+    http: Option<Arc<Http>>,
     limits: Arc<Limits>,
 }
 
@@ -41,20 +44,32 @@ pub struct Lane {
 pub struct Resolved<'a> {
     pub lane: &'a Arc<Lane>,
     pub traits: Traits,
-    /// Its path's parameters are of the kinds that the route declares.
-    pub valid: bool,
+    /// Set if it must reach neither the cache nor the origin.
+    pub unfit: Option<Unfit>,
 }
 
 impl Site {
     /// Takes over the connections and the limits of the `previous` site, where their settings are the same.
     pub fn new(config: Config, previous: Option<&Site>) -> anyhow::Result<Site> {
-        let http = match previous.filter(|previous| previous.config.origin == config.origin) {
-            Some(previous) => previous.http.clone(),
-            None => {
-                let http = Http::new(config.origin.clone())?;
+        let http = match (previous.filter(|previous| previous.config.origin == config.origin), &config.origin) {
+            (Some(previous), _) => previous.http.clone(),
+            (None, Some(origin)) => {
+                let http = Http::new(origin.clone())?;
                 tokio::spawn(Http::follow_name(Arc::downgrade(&http)));
-                http
+                Some(http)
             }
+            (None, None) => None,
+        };
+        let mut databases = Vec::new();
+        for settings in &config.databases {
+            let open = || Database::new(settings.clone()).with_context(|| format!("databases.{}", settings.name));
+            let kept = previous.and_then(|previous| previous.databases.iter().find(|kept| kept.settings == *settings));
+            databases.push(kept.cloned().map_or_else(|| open().map(Arc::new), Ok)?);
+        }
+        let origin = |route: &Route| {
+            let Some(sql) = &route.sql else { return http.clone().map(Origin::Http) };
+            let database = databases.iter().find(|database| database.settings.name == sql.query.database)?;
+            Some(Origin::Sql(Query::new(sql.clone(), database.clone(), route.entry_size).into()))
         };
         let limits =
             previous.filter(|previous| previous.config.limits == config.limits).map(|previous| previous.limits.clone());
@@ -64,7 +79,7 @@ impl Site {
             route: route.clone(),
             metrics: RouteMetrics::new(&route.name),
             breaker: Breaker::default(),
-            origin: Origin::Http(http.clone()),
+            origin: origin(route).unwrap_or(Origin::Absent),
             limits: limits.clone(),
             streaks: Streaks::new(route),
             trusted_proxies: trusted_proxies.clone(),
@@ -72,17 +87,40 @@ impl Site {
         let versions: std::collections::BTreeSet<_> =
             config.routes.iter().map(|route| route.key.version.as_bytes()).collect();
         let release = Id::of(&Vec::from_iter(versions)).bits();
-        Ok(Site { lanes: config.routes.iter().map(lane).map(Arc::new).collect(), release, config, http, limits })
+        Ok(Site {
+            lanes: config.routes.iter().map(lane).map(Arc::new).collect(),
+            release,
+            config,
+            databases,
+            http,
+            limits,
+        })
     }
 
-    /// `has_body` is whether anything follows the request's head.
-    pub fn resolve(&self, request: &Request, has_body: bool) -> Resolved<'_> {
+    /// `has_body` is whether anything follows the request's head. A request of an SQL route gets its canonical target.
+    pub fn resolve(&self, request: &mut Request, has_body: bool) -> Resolved<'_> {
         let (path, dotted) = Router::plain(request.uri.path());
         let matched = self.config.router.find(request.host(), &path);
         let lane = &self.lanes[matched.index];
         let mut traits = Traits::scan(request, &lane.route, has_body);
         traits.bypass = traits.bypass.or(dotted.then_some(Bypass::Path));
-        Resolved { lane, traits, valid: matched.is_valid(&lane.route) }
+        let Some(sql) = &lane.route.sql else {
+            let unfit = match self.http {
+                Some(_) => (!matched.is_valid(&lane.route)).then_some(Unfit::Path),
+                None => Some(Unfit::Unrouted),
+            };
+            return Resolved { lane, traits, unfit };
+        };
+        let target = Sql::disarm(&request.method, &mut traits)
+            .and_then(|()| sql.target(&matched, request.uri.query().unwrap_or_default()));
+        drop(matched);
+        let rewritten = target.and_then(|target| {
+            if target != request.target() {
+                request.uri = target.try_into().map_err(|_| Unfit::Path)?;
+            }
+            Ok(())
+        });
+        Resolved { lane, traits, unfit: rewritten.err() }
     }
 
     /// Selects the entries of a URL. Its route may leave parts of the query out of the key.
@@ -93,7 +131,10 @@ impl Site {
         } else {
             vec![router.find(&url.host, &path).index]
         };
-        let target = |index: usize| self.config.routes[index].key.without_ignored(&url.target);
+        let target = |index: usize| match &self.config.routes[index] {
+            Route { sql: Some(sql), .. } => sql.canonical(&url.target),
+            route => route.key.without_ignored(&url.target),
+        };
         let mut selectors: Vec<_> = routes
             .into_iter()
             .map(|index| Selector::url(&url.host, target(index).as_ref().unwrap_or(&url.target)))
@@ -106,6 +147,9 @@ impl Site {
     pub fn render(&self, request: &Request, route: &Route, templates: &[Template]) -> Vec<String> {
         if templates.is_empty() {
             return Vec::new();
+        }
+        if let Some(sql) = &route.sql {
+            return sql.tags(request.target(), templates);
         }
         self.config.router.find(request.host(), &Router::plain(request.uri.path()).0).render(route, templates)
     }

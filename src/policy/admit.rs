@@ -19,7 +19,7 @@ const KEPT_FOR_REVALIDATION: Duration = Duration::from_secs(60);
 pub struct Answer<'a> {
     pub status: StatusCode,
     pub headers: &'a HeaderMap,
-    /// The origin knows that it found nothing, although its status is a success.
+    /// The origin knows that there is nothing at this URL for anyone, whatever its status.
     pub empty: bool,
     /// The Accept-Encoding that was sent allows gzip.
     pub offered_gzip: bool,
@@ -121,7 +121,7 @@ pub fn admit(route: &Route, read: &Read, route_tags: &[String], answer: Answer, 
         return Err(Refusal::Partial);
     }
 
-    let replacement = route.null_response.as_ref().filter(|_| null);
+    let replacement = route.null_response.as_ref().filter(|_| null && status != StatusCode::BAD_REQUEST);
     let recodable = transformable
         && replacement.is_none()
         && if answer.offered_gzip { negotiated } else { coding::would_compress(answer) };
@@ -186,7 +186,8 @@ fn check_sharing(route: &Route, answer: Answer, directives: &Directives, overrid
         // Any client can bring these about with a header that is not in the key.
         (
             Refusal::Status,
-            matches!(status.as_u16(), ..200 | 400..=403 | 406..=409 | 411..=413 | 415..=417 | 421 | 425 | 426 | 428 | 431),
+            !answer.empty
+                && matches!(status.as_u16(), ..200 | 400..=403 | 406..=409 | 411..=413 | 415..=417 | 421 | 425 | 426 | 428 | 431),
         ),
         (Refusal::Status, directives.must_understand && !understood),
         (

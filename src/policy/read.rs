@@ -134,7 +134,7 @@ impl Read {
             // A host that is not in the key may still choose the route.
             let chooses_route = name == header::HOST && route.any_host && route.host.is_some();
             chooses_route
-                || forwarding.contains(&name)
+                || (self.traits.forwarded && forwarding.contains(&name))
                 || route.key.headers.contains(name)
                 || vary.names().contains(name)
                 || (post && matches!(*name, header::CONTENT_TYPE | header::CONTENT_ENCODING))

@@ -1,6 +1,7 @@
 //! The validated rules for one route.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,6 +11,7 @@ use wildmatch::WildMatch;
 
 use super::Credentials;
 use super::key::Parts;
+use super::sql::Sql;
 use super::tags::Template;
 use super::window::Window;
 
@@ -20,6 +22,8 @@ pub struct Route {
     pub path: String,
     pub host: Option<String>,
     pub params: Vec<(String, ParamKind)>,
+    /// Set if a database answers it.
+    pub sql: Option<Arc<Sql>>,
     pub cache: bool,
     pub cache_post: bool,
     pub ttl: Duration,
@@ -74,6 +78,8 @@ impl Route {
         let ignored: Vec<_> = self.key.ignore_query.iter().map(WildMatch::to_string).collect();
         section("ignored", &mut ignored.iter().map(String::as_bytes));
         section("tag", &mut self.tags.iter().flat_map(|tag| [tag.as_str().as_bytes(), self.path.as_bytes()]));
+        let sql = self.sql.as_ref().map(|sql| sql.rules()).unwrap_or_default();
+        section("sql", &mut sql.iter().map(String::as_bytes));
         if let Some(null) = &self.null_response {
             section(
                 "null",
@@ -122,13 +128,29 @@ impl KeyRules {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, strum::IntoStaticStr)]
 pub enum ParamKind {
     Int,
+    Decimal,
+    Bool,
     Uuid,
     Text,
     /// Anchored at both ends.
     Pattern(regex_lite::Regex),
+}
+
+/// Without the zeros that say nothing. No database keeps more than a hundred digits in an ordinary column.
+fn decimal(text: &str) -> Option<String> {
+    let digits = text.strip_prefix('-').unwrap_or(text);
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, "0"));
+    let valid = |part: &str| (1..=100).contains(&part.len()) && part.bytes().all(|byte| byte.is_ascii_digit());
+    if !valid(whole) || !valid(fraction) {
+        return None;
+    }
+    let (whole, fraction) = (whole.trim_start_matches('0'), fraction.trim_end_matches('0'));
+    let sign = if text.starts_with('-') && whole.len() + fraction.len() > 0 { "-" } else { "" };
+    let point = if fraction.is_empty() { "" } else { "." };
+    Some(format!("{sign}{whole:0>1}{point}{fraction}"))
 }
 
 impl ParamKind {
@@ -139,6 +161,12 @@ impl ParamKind {
                 let number: i64 = value.parse().ok().filter(|_| !value.starts_with('+'))?;
                 Some(if value.starts_with(['0', '-']) { number.to_string().into() } else { value })
             }
+            ParamKind::Decimal => decimal(&value).map(Cow::from),
+            ParamKind::Bool => match &*value {
+                "true" | "1" => Some("true".into()),
+                "false" | "0" => Some("false".into()),
+                _ => None,
+            },
             ParamKind::Uuid => uuid::Uuid::try_parse(&value).ok().map(|uuid| uuid.to_string().into()),
             ParamKind::Text => Some(value),
             ParamKind::Pattern(pattern) => pattern.is_match(&value).then_some(value),

@@ -94,9 +94,13 @@ impl Router {
 }
 
 impl<'a> Matched<'a> {
+    pub(super) fn decoded(&self, name: &str) -> Cow<'a, str> {
+        percent_decode_str(self.params.get(name).unwrap_or_default()).decode_utf8_lossy()
+    }
+
     /// A parameter's decoded value in its canonical spelling; `None` if it is not of its declared kind.
     pub fn param(&self, route: &Route, name: &str) -> Option<Cow<'a, str>> {
-        let value = percent_decode_str(self.params.get(name).unwrap_or_default()).decode_utf8_lossy();
+        let value = self.decoded(name);
         match route.params.iter().find(|(declared, _)| declared == name) {
             Some((_, kind)) => kind.canonical(value),
             None => Some(value),

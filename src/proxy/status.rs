@@ -9,6 +9,7 @@ use http::{Response, StatusCode};
 use crate::body::Body;
 use crate::fill::Failure;
 use crate::metrics::Served;
+use crate::policy::sql::{BadValue, Unfit};
 use crate::policy::{Malformed, Url};
 
 const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
@@ -86,7 +87,7 @@ impl Status {
 }
 
 /// Why herdgate answers a request without the origin or the cache.
-#[derive(Clone, Copy, Debug, thiserror::Error, strum::IntoStaticStr)]
+#[derive(Clone, Debug, thiserror::Error, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Rejection {
     #[error("{0}")]
@@ -97,6 +98,12 @@ pub enum Rejection {
     Loop,
     #[error("not found")]
     Params,
+    #[error("not found")]
+    NoRoute,
+    #[error("only GET and HEAD are allowed here")]
+    Method,
+    #[error("{0}")]
+    Query(Box<BadValue>),
     #[error("the request's body was cut short, malformed or stalled")]
     Body,
     #[error("too many requests")]
@@ -105,6 +112,17 @@ pub enum Rejection {
     Overloaded(Duration),
     #[error("nothing is cached for this request")]
     OnlyIfCached,
+}
+
+impl From<Unfit> for Rejection {
+    fn from(unfit: Unfit) -> Rejection {
+        match unfit {
+            Unfit::Path => Rejection::Params,
+            Unfit::Unrouted => Rejection::NoRoute,
+            Unfit::Method => Rejection::Method,
+            Unfit::Query(bad) => Rejection::Query(bad),
+        }
+    }
 }
 
 pub struct Reply {
@@ -126,10 +144,11 @@ fn generated(status: StatusCode, text: String, retry_after: Option<Duration>) ->
 impl Reply {
     pub fn rejected(rejection: Rejection) -> Reply {
         let (status, retry_after) = match rejection {
-            Rejection::Malformed(_) | Rejection::Body => (StatusCode::BAD_REQUEST, None),
+            Rejection::Malformed(_) | Rejection::Body | Rejection::Query(_) => (StatusCode::BAD_REQUEST, None),
             Rejection::UrlTooLong => (StatusCode::URI_TOO_LONG, None),
             Rejection::Loop => (StatusCode::LOOP_DETECTED, None),
-            Rejection::Params => (StatusCode::NOT_FOUND, None),
+            Rejection::Params | Rejection::NoRoute => (StatusCode::NOT_FOUND, None),
+            Rejection::Method => (StatusCode::METHOD_NOT_ALLOWED, None),
             Rejection::RateLimit(wait) => (StatusCode::TOO_MANY_REQUESTS, Some(wait)),
             Rejection::Overloaded(wait) => (StatusCode::SERVICE_UNAVAILABLE, Some(wait)),
             Rejection::OnlyIfCached => (StatusCode::GATEWAY_TIMEOUT, None),
@@ -137,6 +156,9 @@ impl Reply {
         let mut response = generated(status, rejection.to_string(), retry_after);
         if matches!(rejection, Rejection::Malformed(_)) {
             response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        if matches!(rejection, Rejection::Method) {
+            response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
         }
         Reply { response, status: Status::Own(rejection.into()), served: Served::Rejected }
     }

@@ -52,10 +52,11 @@ impl Refresher {
         if site.lanes.iter().any(|lane| Arc::ptr_eq(lane, &order.lane)) {
             return Some(order);
         }
-        let Resolved { lane, traits, valid } = site.resolve(&read.request, !read.body.is_empty());
-        let anew = Read::new(read.request.clone(), traits, read.body.clone(), &lane.route);
+        let mut request = read.request.clone();
+        let Resolved { lane, traits, unfit } = site.resolve(&mut request, !read.body.is_empty());
+        let anew = Read::new(request, traits, read.body.clone(), &lane.route);
         let tags = site.render(&anew.request, &lane.route, &lane.route.tags);
-        (valid && traits.bypass.is_none() && anew.key == read.key).then(|| Order {
+        (unfit.is_none() && traits.bypass.is_none() && anew.key == read.key).then(|| Order {
             lane: lane.clone(),
             read: anew.into(),
             tags,
@@ -95,9 +96,9 @@ impl Refresher {
     /// A job that can never succeed, such as one whose answer cannot be stored, counts as done.
     async fn attempt(&self, job: &Job, tries: u32) -> Result<Attempt, Retry> {
         let site = self.cache.site.load_full();
-        let Some((request, body)) = job.request() else { return Ok(Attempt::Done) };
-        let resolved = site.resolve(&request, false);
-        if resolved.traits.bypass.is_some() || !resolved.valid {
+        let Some((mut request, body)) = job.request() else { return Ok(Attempt::Done) };
+        let resolved = site.resolve(&mut request, false);
+        if resolved.traits.bypass.is_some() || resolved.unfit.is_some() {
             return Ok(Attempt::Done);
         }
         let (lane, retry) = (resolved.lane, fill::backoff(tries.saturating_sub(1)));

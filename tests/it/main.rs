@@ -24,6 +24,7 @@ mod real_programs;
 mod redis_outage;
 mod reload;
 mod routes;
+mod sql;
 mod stale;
 mod stored_format;
 mod streaming;

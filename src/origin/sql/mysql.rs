@@ -1,0 +1,115 @@
+//! Runs a query on MySQL or MariaDB.
+
+use std::time::Instant;
+
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, Opts, OptsBuilder, Pool, PoolConstraints, PoolOpts, SslOpts, Value};
+use tokio::time::timeout;
+
+use super::mysql_json::Columns;
+use super::{Fault, GRACE, KEEPALIVE, Query, Rows};
+use crate::config::{self, Tls};
+use crate::origin::Error;
+use crate::policy::ParamKind;
+use crate::policy::sql::Param;
+use crate::tls;
+
+/// MariaDB's and MySQL's codes for a query that ran out of time.
+const TIMED_OUT: [u16; 2] = [1969, 3024];
+/// The server is shutting down, has lost the statement, wants it prepared again, or has ended the connection.
+const OUTDATED: [u16; 5] = [1053, 1243, 1615, 1927, 4031];
+
+pub struct MySql {
+    pool: Pool,
+}
+
+fn fault(error: mysql_async::Error) -> Fault {
+    let broken = Error::Broken(error.to_string());
+    match error {
+        mysql_async::Error::Server(error) if TIMED_OUT.contains(&error.code) => Error::Timeout.into(),
+        // A syntax error quotes the query.
+        mysql_async::Error::Server(error) if error.code == 1064 => {
+            Error::Broken("the query has a syntax error (1064)".into()).into()
+        }
+        mysql_async::Error::Server(error) if !OUTDATED.contains(&error.code) => broken.into(),
+        _ => Fault::Outdated(broken),
+    }
+}
+
+/// A number is bound as one, since the server would compare text with a big integer as floating point.
+fn single(param: &Param, value: &str) -> Value {
+    match param.kind {
+        ParamKind::Int => value.parse().map_or(Value::NULL, Value::Int),
+        ParamKind::Bool => Value::Int((value == "true").into()),
+        _ => value.into(),
+    }
+}
+
+/// MySQL's only arrays are JSON.
+fn array(param: &Param, values: &[String]) -> Value {
+    match param.kind {
+        ParamKind::Int | ParamKind::Decimal | ParamKind::Bool => format!("[{}]", values.join(",")).into(),
+        _ => serde_json::Value::from(values).to_string().into(),
+    }
+}
+
+impl MySql {
+    pub fn new(server: &Opts, settings: &config::Database) -> anyhow::Result<MySql> {
+        let mut ssl = None;
+        if settings.tls == Tls::Verified {
+            let roots = tls::certificates(settings.ca_file.as_deref())?.into_iter().map(|root| root.to_vec().into());
+            ssl = Some(SslOpts::default().with_disable_built_in_roots(true).with_root_certs(roots.collect()));
+        }
+        // Each server reads only the conditional comment that is meant for it.
+        let session = format!(
+            "SET NAMES utf8mb4, time_zone = '+00:00', autocommit = 1 \
+             /*M! , max_statement_time = {:.3} */ /*!50708 , max_execution_time = {} */",
+            settings.timeout.as_secs_f64(),
+            settings.timeout.as_millis(),
+        );
+        let constraints = PoolConstraints::new(settings.pool, settings.pool).unwrap_or_default();
+        let options = OptsBuilder::from_opts(server.clone())
+            .ssl_opts(ssl)
+            .prefer_socket(false)
+            .tcp_keepalive(Some(KEEPALIVE))
+            .stmt_cache_size(128)
+            .setup(vec![session, "SET SESSION TRANSACTION READ ONLY".into()])
+            .pool_opts(PoolOpts::new().with_constraints(constraints).with_reset_connection(false));
+        Ok(MySql { pool: Pool::new(options) })
+    }
+
+    pub(super) async fn run(&self, query: &Query, bindings: &[Vec<String>]) -> Result<Rows, Fault> {
+        let connection = timeout(query.timeout(), self.pool.get_conn()).await.map_err(|_| Error::Timeout)?;
+        let mut connection = connection.map_err(|error| Error::Unreachable(error.to_string()))?;
+        let started = Instant::now();
+        match timeout(query.timeout() + GRACE, read(&mut connection, query, bindings)).await {
+            // A function that the server's timeout interrupts may return a value as if nothing had happened.
+            Ok(Ok(_)) if started.elapsed() >= query.timeout() => Err(Error::Timeout.into()),
+            Ok(Err(Fault::Outdated(error))) => {
+                let _ = timeout(GRACE, connection.disconnect()).await;
+                Err(Fault::Outdated(error))
+            }
+            Ok(result) => result,
+            Err(_) => Err(Error::Timeout.into()),
+        }
+    }
+}
+
+async fn read(connection: &mut Conn, query: &Query, bindings: &[Vec<String>]) -> Result<Rows, Fault> {
+    let (rules, mut values) = (&query.sql.query, Vec::new());
+    let text = rules.statement.render(|slot| {
+        let (param, given, before) = (&rules.params[slot.param], &bindings[slot.param], values.len());
+        match &given[..] {
+            [] => values.push(Value::NULL),
+            _ if param.is_list() && !slot.in_list => values.push(array(param, given)),
+            _ => values.extend(given.iter().map(|value| single(param, value))),
+        }
+        vec!["?"; values.len() - before].join(",")
+    });
+    let mut result = connection.exec_iter(text, values).await.map_err(fault)?;
+    let (columns, mut rows) = (Columns::new(result.columns_ref(), &rules.json_columns), query.rows());
+    while let Some(row) = result.next().await.map_err(fault)? {
+        rows.push(|json| columns.write(&row, json))?;
+    }
+    Ok(rows)
+}

@@ -1,0 +1,164 @@
+//! The rules of a route that a database answers: which requests fit it, and what they bind.
+
+mod params;
+mod statement;
+
+use std::borrow::Cow;
+
+use http::Method;
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::tags::{self, Template};
+use super::{Matched, Route, Router, Traits};
+
+pub use params::{BadValue, Param, Shape, Values};
+pub use statement::{Dialect, Slot, Statement};
+
+const IN_VALUE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const IN_PATH: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`').add(b'?').add(b'#');
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema, strum::IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+pub enum Returns {
+    /// An object. No row is a 404, and several rows are an error.
+    One,
+    /// An array of objects.
+    Many,
+}
+
+/// Why a request is answered without the cache or the origin.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Unfit {
+    #[error("its path does not fit the route's params, so it gets a 404")]
+    Path,
+    #[error("the config has no origin, so it gets a 404")]
+    Unrouted,
+    #[error("an SQL route answers only GET and HEAD, so it gets a 405")]
+    Method,
+    #[error("{0}, so it gets a 400")]
+    Query(Box<BadValue>),
+}
+
+#[derive(Debug)]
+pub struct Query {
+    pub database: String,
+    /// Tells apart the data that one name has stood for.
+    pub identity: String,
+    pub statement: Statement,
+    pub returns: Returns,
+    /// Columns whose text is JSON, although their type does not say so.
+    pub json_columns: Vec<String>,
+    /// Those of the path, then those of the query string by name.
+    pub params: Vec<Param>,
+}
+
+#[derive(Debug)]
+pub struct Sql {
+    pub query: Query,
+    path: Template,
+    /// Knows this route alone: `/posts/007` is this route's even where another one takes `/posts/7`.
+    router: Router,
+}
+
+impl Sql {
+    /// `None` if the path is not one that a route can have.
+    pub fn new(query: Query, path: &str) -> Option<Sql> {
+        let alone = [Route::default(), Route { path: path.into(), ..Default::default() }];
+        Some(Sql { query, path: Router::plain(path).0.parse().ok()?, router: Router::new(&alone).ok()? })
+    }
+
+    /// Nothing in a request's headers reaches the query, so none of them earns it a trip to the database.
+    pub fn disarm(method: &Method, traits: &mut Traits) -> Result<(), Unfit> {
+        (traits.bypass, traits.credentials, traits.forwarded, traits.no_store) = (None, false, false, false);
+        if matches!(*method, Method::GET | Method::HEAD) { Ok(()) } else { Err(Unfit::Method) }
+    }
+
+    /// The values of each of the query's `params`.
+    fn values<'a>(&'a self, matched: &Matched<'a>, query: &'a str) -> impl Iterator<Item = Result<Values<'a>, Unfit>> {
+        self.query.params.iter().map(move |param| {
+            if param.in_path {
+                let value = param.canonical(matched.decoded(&param.name));
+                value.map(|value| Values::from_buf([value])).ok_or(Unfit::Path)
+            } else {
+                param.read(query).map_err(|bad| Unfit::Query(bad.into()))
+            }
+        })
+    }
+
+    /// The one target that stands for all requests that bind the same values.
+    pub fn target(&self, matched: &Matched, query: &str) -> Result<String, Unfit> {
+        let mut all = smallvec::SmallVec::<[Values; 4]>::new();
+        for values in self.values(matched, query) {
+            all.push(values?);
+        }
+        let path =
+            self.path.render(|name| Some(utf8_percent_encode(all[self.position(name)?].first()?, IN_VALUE).into()));
+        let mut target = match utf8_percent_encode(&path, IN_PATH).into() {
+            Cow::Owned(escaped) => escaped,
+            Cow::Borrowed(_) => path,
+        };
+        let mut separator = "?";
+        for (param, values) in self.query.params.iter().zip(&all) {
+            if param.in_path || param.is_default(values) {
+                continue;
+            }
+            for value in values {
+                target.extend([std::mem::replace(&mut separator, "&"), &param.name, "="]);
+                target.extend(utf8_percent_encode(value, IN_VALUE));
+            }
+        }
+        Ok(target)
+    }
+
+    fn position(&self, name: &str) -> Option<usize> {
+        self.query.params.iter().position(|param| param.name == name)
+    }
+
+    /// Hands the parts of a target of this route to `read`.
+    fn split<T>(&self, target: &str, read: impl FnOnce(&Matched, &str) -> Result<T, Unfit>) -> Result<T, Unfit> {
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        let path = Router::plain(path).0;
+        let matched = self.router.find("", &path);
+        if matched.index == 0 { Err(Unfit::Path) } else { read(&matched, query) }
+    }
+
+    /// [`Sql::target`] for a target that has not been routed.
+    pub fn canonical(&self, target: &str) -> Option<String> {
+        self.split(target, |matched, query| self.target(matched, query)).ok()
+    }
+
+    /// What a target binds to each of the query's `params`. No value stands for NULL.
+    pub fn bindings(&self, target: &str) -> Result<Vec<Vec<String>>, Unfit> {
+        self.split(target, |matched, query| {
+            self.values(matched, query).map(|values| Ok(values?.into_iter().map(Cow::into_owned).collect())).collect()
+        })
+    }
+
+    /// A template gives one tag for each value of a list, and none if a value that it names is absent.
+    pub fn tags(&self, target: &str, templates: &[Template]) -> Vec<String> {
+        let Ok(bindings) = self.bindings(target) else { return Vec::new() };
+        let values = |name: &str| self.position(name).map_or(&[][..], |position| &bindings[position]);
+        let mut tags = Vec::new();
+        for template in templates {
+            // It names at most one list.
+            for nth in 0..template.parameters().map(|name| values(name).len()).product() {
+                tags.push(template.render(|name| values(name).get(nth).or(values(name).first()).map(Cow::from)));
+            }
+        }
+        // No purge can name a longer tag, and keeping it would let a client make the answer unstorable.
+        tags.retain(|tag| (1..=tags::LONGEST).contains(&tag.len()));
+        tags
+    }
+
+    /// All that decides what a target's answer is. Nodes of different versions must agree on it.
+    pub(super) fn rules(&self) -> Vec<String> {
+        let Query { database, identity, statement, returns, json_columns, params } = &self.query;
+        let text = statement.render(|slot| format!(":{}", params[slot.param].name));
+        let own = [database, identity, &text, <&str>::from(returns), self.path.as_str(), &json_columns.join(",")];
+        let params = params.iter().map(|param| {
+            let default = param.default.as_ref().map(|value| format!("={value}")).unwrap_or_default();
+            format!("{} {} {}{default}", param.name, <&str>::from(&param.kind), <&str>::from(param.shape))
+        });
+        own.into_iter().map(String::from).chain(params).collect()
+    }
+}

@@ -1,0 +1,7 @@
+//! Routes that a database answers, against real PostgreSQL and MariaDB servers.
+
+mod caching;
+mod config;
+mod database;
+mod notifications;
+mod values;

@@ -1,0 +1,109 @@
+//! Values on their way into a query, and out of it.
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::json;
+
+use super::database::{Database, ENGINES, Engine, USERS};
+
+#[test]
+fn quotes_and_sql_in_a_parameter_stay_data() {
+    for engine in ENGINES {
+        let database = Database::start(engine, USERS);
+        let node = database.node(
+            "routes: [{path: '/echo/{path}', ttl: 1m, query: {one: text, all: {list: true}},
+                       sql: {query: \"SELECT :path AS path, :one AS one, ':one' AS plain -- :none\", returns: one}},
+                      {path: /users, ttl: 1m, query: {name: text},
+                       sql: {query: 'SELECT id FROM users WHERE name = :name', returns: many}}]",
+        );
+        for text in ["' OR '1'='1", "'; DROP TABLE users; --", "\\\"{a,b} $1 ? :one", "a/b%20&c=d+é😀"] {
+            let sent = utf8_percent_encode(text, NON_ALPHANUMERIC);
+            let echo = node.get(&format!("/echo/{sent}?one={sent}&all=x")).json();
+            assert_eq!(echo, json!({"path": text, "one": text, "plain": ":one"}), "{engine:?}");
+            assert_eq!(node.get(&format!("/users?name={sent}")).text(), "[]");
+        }
+        assert_eq!(node.get("/users?name=Ada").json(), json!([{"id": 1}]));
+    }
+}
+
+#[test]
+fn lists_defaults_and_optional_values_are_bound() {
+    for engine in ENGINES {
+        let database =
+            Database::start(engine, &format!(r#"{USERS} INSERT INTO users VALUES (4, 'a"b,c'), (5, 'NULL')"#));
+        let among = ["name = ANY(:name)", "name IN (:name)"][engine as usize];
+        let node = database.node(&format!(
+            "routes: [{{path: /u, ttl: 1m, tags: ['name:{{name}}'],
+               query: {{name: {{list: set}}, skip: {{type: int, optional: true}}, n: {{type: int, default: 3, min: 1, max: 9}}}},
+               sql: {{returns: many, query: 'SELECT id FROM users WHERE {among} AND (:skip IS NULL OR id <> :skip) ORDER BY id LIMIT :n'}}}}]"
+        ));
+        assert_eq!(node.get("/u?name=Bo&name=Ada").json(), json!([{"id": 1}, {"id": 2}, {"id": 3}]));
+        assert!(node.get("/u?n=03&name=Ada&name=%42o&name=Ada&utm=1").is_hit());
+        assert_eq!(node.get("/u?name=Bo&name=Ada&skip=1&n=1").json(), json!([{"id": 2}]));
+        assert_eq!(node.get("/u?name=a%22b,c&name=NULL").json(), json!([{"id": 4}, {"id": 5}]));
+        let invalid = [
+            ("", "name"),
+            ("name=%00", "name"),
+            ("name=%ff", "name"),
+            ("name=a&n=10", "n"),
+            ("name=a&skip=1x", "skip"),
+            ("name=a&n=1&n=2", "n"),
+        ];
+        for (query, named) in invalid {
+            let response = node.get(&format!("/u?{query}"));
+            assert_eq!(response.status, 400, "{query}");
+            assert!(response.text().contains(&format!("`{named}`")), "{query}: {}", response.text());
+        }
+        node.admin_post("/purge", json!({"tags": ["name:Bo"]}));
+        assert!(node.get("/u?name=Bo&name=Ada").is_stored());
+        assert!(node.get("/u?name=a%22b,c&name=NULL").is_hit());
+    }
+}
+
+#[test]
+fn postgres_reads_text_as_the_type_that_the_query_needs() {
+    let database = Database::start(Engine::Postgres, USERS);
+    let node = database.node(
+        "defaults: {ttl: 1m}\nroutes:
+  - {path: '/users/{id}', sql: {query: 'SELECT name FROM users WHERE id = :id', returns: one}}
+  - {path: /next, query: {day: text}, sql: {query: 'SELECT :day::date + 1 AS day', returns: one}}
+  - {path: /left, query: {n: int}, sql: {query: 'SELECT left(name, :n) FROM users WHERE id = 1', returns: one}}
+  - {path: /count, query: {name: {optional: true}},
+     sql: {query: 'SELECT count(*) FROM users WHERE :name IS NULL OR name = :name', returns: one}}",
+    );
+    assert_eq!(node.get("/users/1").json()["name"], "Ada");
+    assert_eq!(node.get("/users/abc").status, 404);
+    assert_eq!(node.get("/next?day=2024-02-28").json()["day"], "2024-02-29");
+    let invalid = node.get("/next?day=soon");
+    assert!(invalid.status == 400 && invalid.text().contains("`day`"), "{}", invalid.text());
+    assert!(node.get("/next?day=soon").is_hit());
+    assert_eq!(node.get("/left?n=2").json()["left"], "Ad");
+    assert_eq!([&node.get("/count").json()["count"], &node.get("/count?name=Bo").json()["count"]], [3, 2]);
+}
+
+#[test]
+fn json_keeps_values_exact() {
+    let row = "9223372036854775807, 12345678901234567890.1234567890, '2024-03-01 05:06:07.000089', \
+               '123e4567-e89b-12d3-a456-426614174000', '{\"n\": 18446744073709551617}', NULL, 'é\"😀'";
+    let expected = r#"{"big":9223372036854775807,"price":12345678901234567890.1234567890,"#.to_owned()
+        + r#""at":"2024-03-01T03:06:07.000089+00:00","id":"123e4567-e89b-12d3-a456-426614174000","#
+        + r#""doc":{"n": 18446744073709551617},"nothing":null,"words":"é\"😀","bytes":"\\x00ff","list":[1,null]}"#;
+    for engine in ENGINES {
+        let (zone, instant, rest, values, setting) = match engine {
+            Engine::Postgres => ("timezone = 2", "timestamptz", "bytea, list int[]", r"'\x00ff', '{1,NULL}'", ""),
+            Engine::MariaDb => (
+                "time_zone = '+02:00'",
+                "timestamp(6)",
+                "blob, list json",
+                "x'00ff', '[1,null]'",
+                ", json_columns: [doc, list]",
+            ),
+        };
+        let database = Database::start(engine, &format!(
+            "SET {zone}; CREATE TABLE t (big bigint, price decimal(30, 10), at {instant}, id uuid, doc json, nothing int, words text, bytes {rest});
+             INSERT INTO t VALUES ({row}, {values})"
+        ));
+        let node = database
+            .node(&format!("routes: [{{path: /, ttl: 1m, sql: {{query: 'SELECT * FROM t', returns: one{setting}}}}}]"));
+        assert_eq!(node.get("/").text(), expected, "{engine:?}");
+    }
+}
