@@ -2,6 +2,7 @@
 
 mod connection;
 mod framing;
+mod http2;
 mod listener;
 mod notifications;
 mod reload;

@@ -45,6 +45,7 @@ pub enum Pace {
 enum Name {
     Script(&'static Script),
     Command(&'static str),
+    Exists,
 }
 
 pub struct Call {
@@ -62,6 +63,11 @@ impl Call {
     /// `key` says where the command goes. The caller also passes it among the arguments.
     pub fn command(name: &'static str, key: &str) -> Call {
         Call { name: Name::Command(name), keys: vec![key.into()], args: Vec::new(), pace: Pace::Patient }
+    }
+
+    /// fred sends calls of this kind together, where it flushes after each script and custom command.
+    pub fn exists(key: String) -> Call {
+        Call { name: Name::Exists, keys: vec![key], args: Vec::new(), pace: Pace::Patient }
     }
 
     /// Any of its keys, which share a slot.
@@ -90,10 +96,12 @@ impl Call {
         Call { pace, ..self }
     }
 
-    /// The command and its arguments. A script goes by its hash, unless the server is known to lack it.
-    pub fn words(&self, with_source: bool) -> (&'static str, Vec<Value>) {
+    /// The command and its arguments, unless it is [`Call::exists`].
+    /// A script goes by its hash, unless the server is known to lack it.
+    pub fn words(&self, with_source: bool) -> Option<(&'static str, Vec<Value>)> {
         let (command, script) = match self.name {
-            Name::Command(name) => return (name, self.args.clone()),
+            Name::Command(name) => return Some((name, self.args.clone())),
+            Name::Exists => return None,
             Name::Script(script) if with_source => ("EVAL", script.source),
             Name::Script(script) => {
                 ("EVALSHA", script.sha.get_or_init(|| fred::util::sha1_hash(script.source)).as_str())
@@ -102,7 +110,7 @@ impl Call {
         let mut words = Vec::with_capacity(2 + self.keys.len() + self.args.len());
         words.extend([Value::from_static_str(script), Value::Integer(self.keys.len() as i64)]);
         words.extend(self.keys.iter().map(|key| Value::Bytes(key.clone().into())).chain(self.args.iter().cloned()));
-        (command, words)
+        Some((command, words))
     }
 }
 

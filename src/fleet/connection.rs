@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Context;
 use fred::clients::Client;
 use fred::error::ErrorKind;
-use fred::interfaces::{ClientLike, EventInterface, PubsubInterface};
+use fred::interfaces::{ClientLike, EventInterface, KeysInterface, PubsubInterface};
 use fred::types::config::{Config, ConnectionConfig, PerformanceConfig, ServerConfig, TcpConfig, TlsConfig};
 use fred::types::{ClusterHash, CustomCommand, Message, Resp3Frame};
 use futures_util::FutureExt;
@@ -150,8 +150,14 @@ impl Connection {
     }
 
     async fn command(&self, call: &Call, with_source: bool) -> Result<Reply, Failure> {
-        let (name, args) = call.words(with_source);
-        match self.client.custom_raw(CustomCommand::new_static(name, ClusterHash::Random, false), args).await? {
+        // fred's futures take 7 KiB, which would be copied with every future that holds one.
+        let Some((name, args)) = call.words(with_source) else {
+            let data = Box::pin(self.client.exists(call.key())).await?;
+            return Ok(Reply(Resp3Frame::Number { data, attributes: None }));
+        };
+        match Box::pin(self.client.custom_raw(CustomCommand::new_static(name, ClusterHash::Random, false), args))
+            .await?
+        {
             Resp3Frame::SimpleError { data, .. } => Err(Failure::refused(&data)),
             frame => Ok(Reply(frame)),
         }

@@ -283,7 +283,7 @@ impl Fleet {
             return Ok(true);
         }
         let ids = self.keys.place(Selector::place(plain_target)).ids();
-        Ok(self.link.send(Call::command("EXISTS", &ids).text(&ids).pace(Pace::Urgent)).await?.int()? != 0)
+        Ok(self.link.send(Call::exists(ids).pace(Pace::Urgent)).await?.int()? != 0)
     }
 
     /// Frees the memory of an entry that is purged.

@@ -1,5 +1,9 @@
 //! Requests that go to the origin as they are: writes, tunnels, and reads that the cache cannot help.
 
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
 use http::{HeaderMap, StatusCode};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
@@ -61,25 +65,15 @@ impl Visit {
         Reply::passed(response, status)
     }
 
-    /// A write is its own task: the origin may carry it out after the client has gone, and the purge must follow.
+    /// The origin may carry out a write after its client has gone, and the purge must follow all the same.
     pub(super) async fn write(&self, request: Request, body: Body) -> Reply {
         if let Err(reply) = self.take_rate().await {
             return reply;
         }
         let (lane, purger) = (self.lane.clone(), self.proxy.purger.clone());
         let write = Write::new(&self.site, &lane.route, &request);
-        let (mut gone, _here) = tokio::sync::oneshot::channel::<()>();
-        let task = self.proxy.cache.tasks.spawn(async move {
-            // A call with no deadline of its own, such as a gRPC stream, ends some time after its client.
-            let abandoned = async {
-                gone.closed().await;
-                tokio::time::sleep(lane.timeout()).await;
-            };
-            let answer = tokio::select! {
-                biased;
-                answer = lane.send(request, body) => answer,
-                () = abandoned => Err(origin::Error::Timeout),
-            };
+        let work = Box::pin(async move {
+            let answer = lane.send(request, body).await;
             let none = HeaderMap::new();
             let done = match &answer {
                 Ok(response) => Some(response.headers()).filter(|_| response.status().as_u16() < 400),
@@ -91,9 +85,38 @@ impl Visit {
             }
             answer
         });
-        match task.await.unwrap_or_else(|error| Err(origin::Error::Broken(error.to_string()))) {
+        match (Lasting { work: Some(work), visit: self }).await {
             Ok(response) => Reply::passed(response, Status::Method),
             Err(error) => unanswered(&error),
+        }
+    }
+}
+
+/// Work that goes on in a task of its own if the request is dropped.
+struct Lasting<'a, F: Future<Output: Send> + Unpin + Send + 'static> {
+    work: Option<F>,
+    visit: &'a Visit,
+}
+
+impl<F: Future<Output: Send> + Unpin + Send> Future for Lasting<'_, F> {
+    type Output = F::Output;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        let polled = self.work.as_mut().map_or(Poll::Pending, |work| Pin::new(work).poll(cx));
+        self.work.take_if(|_| polled.is_ready());
+        polled
+    }
+}
+
+impl<F: Future<Output: Send> + Unpin + Send> Drop for Lasting<'_, F> {
+    fn drop(&mut self) {
+        if let Some(work) = self.work.take().filter(|_| !std::thread::panicking()) {
+            // The origin's own timeout ends all but a gRPC stream, which has none.
+            self.visit
+                .proxy
+                .cache
+                .tasks
+                .spawn(tokio::time::timeout(self.visit.lane.timeout() * 2 + Duration::from_secs(2), work));
         }
     }
 }

@@ -17,11 +17,12 @@ use http::{Request, Response, StatusCode, Version, header};
 use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 use hyper::server::conn::{http1, http2};
 use hyper::service::Service;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::framing::LARGEST_HEAD;
+use super::http2::{Eager, Gathering};
 use super::listener::{Listener, Stream};
 use super::socket::Socket;
 use super::watchdog::{Busy, Order, Watchdog, Watched};
@@ -44,7 +45,7 @@ pub enum Handler {
 pub struct Port {
     handler: Handler,
     http1: http1::Builder,
-    http2: http2::Builder<TokioExecutor>,
+    http2: http2::Builder<Eager>,
     watchdog: Watchdog,
 }
 
@@ -78,7 +79,7 @@ async fn logged(proxy: Arc<Proxy>, request: Request<Body>, peer: Option<IpAddr>)
 
 impl Port {
     pub fn new(handler: Handler) -> Arc<Port> {
-        let (mut http1, mut http2) = (http1::Builder::new(), http2::Builder::new(TokioExecutor::new()));
+        let (mut http1, mut http2) = (http1::Builder::new(), http2::Builder::new(Eager));
         http1.header_read_timeout(None).max_buf_size(256 * 1024).max_header_size(LARGEST_HEAD);
         http2.timer(TokioTimer::new()).max_header_list_size(LARGEST_HEAD as u32).max_concurrent_streams(1024);
         Arc::new(Port { handler, http1, http2, watchdog: Watchdog::default() })
@@ -156,9 +157,14 @@ impl Port {
             && error.is_parse_version_h2()
             && let Some(parts) = connection.into_parts()
         {
-            let socket = TokioIo::new(parts.io.into_inner().switch(parts.read_buf));
-            let mut connection = Box::pin(self.http2.serve_connection(socket, parts.service));
-            obey(&watched, connection.as_mut(), |connection| connection.graceful_shutdown()).await;
+            let socket = Gathering::new(parts.io.into_inner().switch(parts.read_buf));
+            let mut connection = Box::pin(self.http2.serve_connection(TokioIo::new(socket.clone()), parts.service));
+            let mut served = pin!(obey(&watched, connection.as_mut(), |connection| connection.graceful_shutdown()));
+            poll_fn(|cx| match (served.as_mut().poll(cx), socket.poll_send(cx)) {
+                (Poll::Ready(_), _) | (_, Poll::Ready(Err(_))) => Poll::Ready(()),
+                _ => Poll::Pending,
+            })
+            .await;
         }
     }
 }
@@ -224,9 +230,10 @@ impl Service<Request<Incoming>> for Requests {
     fn call(&self, request: Request<Incoming>) -> Self::Future {
         self.watched.stir();
         let version = request.version();
-        let last = version == Version::HTTP_10
-            || fields::bytes(request.headers(), header::CONNECTION)
-                .is_some_and(|value| value.eq_ignore_ascii_case(b"close"));
+        let connection = fields::bytes(request.headers(), header::CONNECTION);
+        let (has_connection, asks_close) =
+            (connection.is_some(), connection.is_some_and(|value| value.eq_ignore_ascii_case(b"close")));
+        let last = version == Version::HTTP_10 || asks_close;
         self.watched.patient.store(last, Relaxed);
         let handled = match &self.port.handler {
             Handler::Proxy { proxy, .. } if self.is_ambiguous(&request) => {
@@ -235,7 +242,11 @@ impl Service<Request<Incoming>> for Requests {
             handler => handler.handle(request.map(Body::Incoming), self.peer),
         };
         match handled {
-            Handled::Now(response) => Either::Left(ready(Ok(sent(response, self.watched.order(), None)))),
+            Handled::Now(response) => {
+                // HTTP/1.0 may ask to keep the connection.
+                self.watched.closing.store(asks_close || (last && !has_connection), Relaxed);
+                Either::Left(ready(Ok(sent(response, self.watched.order(), None))))
+            }
             Handled::Later(response) => Either::Right(Later { response, version, busy: Some(self.watched.busy()) }),
         }
     }

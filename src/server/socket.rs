@@ -88,7 +88,7 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let written = poll_send(&self.stream, cx, slices);
+        let written = poll_send(&self.stream, cx, slices, self.watched.closing.load(Relaxed));
         self.watched.wrote(written.is_ready());
         written
     }

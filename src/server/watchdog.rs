@@ -44,6 +44,8 @@ pub struct Watched {
     parting: AtomicBool,
     /// The end of the connection was announced, so one closed side is no sign that the client is gone.
     pub patient: AtomicBool,
+    /// All of the last response is with hyper, and the connection closes after it.
+    pub closing: AtomicBool,
     /// Only the end of the connection marks the end of the response.
     pub unframed: AtomicBool,
     /// It has stopped speaking HTTP/1.
