@@ -3,7 +3,8 @@ local stale, fresh, lease, vary, ids = unpack(KEYS)
 local id, names, known, largest, token, stamp, lease_ms, awaited, beaten, heeds_backoff = unpack(ARGV)
 
 local stored_names = redis.call('GET', vary)
-if stored_names and stored_names ~= names then
+-- Names that are not text could not be sent back as they are. The next commit replaces them.
+if stored_names and stored_names ~= names and not stored_names:find('[^!-~]') then
   return {id, 'varies', stored_names}
 end
 
@@ -20,7 +21,9 @@ end
 
 local holder, holder_stamp, outcome = unpack(redis.call('HMGET', lease, 'token', 'stamp', 'outcome'))
 local left = redis.call('PTTL', lease)
-if holder and holder ~= token and holder ~= beaten and left > 0 then
+-- No node holds a lease for longer than `lease_ms` at a time.
+local sound = outcome or left <= tonumber(lease_ms)
+if holder and sound and holder ~= token and holder ~= beaten and left > 0 then
   if not outcome then
     -- A full server refuses the mark, and the caller polls.
     redis.pcall('HSET', lease, 'waited', 1)

@@ -1,5 +1,20 @@
 -- Precedes every script. A script may run late or twice, and an error does not roll it back.
 
+-- Nothing in a key of the wrong type is of use, and left alone it would fail every script that meets it.
+local unguarded = redis
+local redis = setmetatable({}, {__index = unguarded})
+function redis.call(command, ...)
+  local reply = unguarded.pcall(command, ...)
+  if type(reply) ~= 'table' or not reply.err then
+    return reply
+  end
+  -- Every key of ours has a hash tag, which tells it from another first argument.
+  if reply.err:find('WRONGTYPE', 1, true) and tostring((...)):find(':{', 1, true) then
+    unguarded.call('UNLINK', (...))
+  end
+  return unguarded.call(command, ...)
+end
+
 local function now()
   local time = redis.call('TIME')
   return time[1] * 1000 + math.floor(time[2] / 1000)
