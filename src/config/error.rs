@@ -39,7 +39,7 @@ impl ConfigError {
         ConfigError::at(path, error.location().map(|at| at.line()), cause)
     }
 
-    fn at(path: Option<&Path>, line: Option<usize>, cause: impl Display) -> ConfigError {
+    pub(super) fn at(path: Option<&Path>, line: Option<usize>, cause: impl Display) -> ConfigError {
         match (path, line) {
             (Some(path), Some(line)) => ConfigError(format!("{}:{line}: {cause}", path.display())),
             (Some(path), None) => ConfigError::in_file(path, cause),

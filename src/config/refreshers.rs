@@ -11,7 +11,7 @@ use super::error::{At, Invalid};
 use super::origin::header_map;
 use super::routes::CacheMethod;
 use super::values::Text;
-use crate::policy::{Job, Priority, Route, Router, Url, expand_ranges};
+use crate::policy::{Job, Priority, Route, Router, Url, UrlError, expand_ranges};
 
 const MOST_JOBS: usize = 10_000;
 
@@ -72,10 +72,14 @@ pub fn jobs_for(
         }
         Some(Job::new(&url, headers, body)).filter(|job| job.request().is_some()).ok_or("is not a valid URL".into())
     };
-    let mut jobs = Vec::new();
+    let (mut jobs, mut size) = (Vec::new(), 0);
     for (index, pattern) in urls.iter().enumerate() {
         for text in expand_ranges(pattern).map_err(|error| (index, error.to_string()))? {
             jobs.push(job(&text).map_err(|cause| (index, cause))?);
+            size += text.len();
+        }
+        if size > Url::LARGEST_LIST {
+            return Err((index, UrlError::TooLarge.to_string()));
         }
         if jobs.len() > MOST_JOBS {
             return Err((index, format!("the list gives more than {MOST_JOBS} URLs")));

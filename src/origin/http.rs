@@ -28,6 +28,8 @@ use crate::tls;
 const IDLE: Duration = Duration::from_secs(4);
 /// As long as clients commonly wait for a 100 before they send anyway.
 const CONTINUES_AFTER: Duration = Duration::from_secs(1);
+/// A page may send a field for each cookie and each file to preload, and hyper's own limit is 100.
+const MOST_FIELDS: usize = 1000;
 const RESOLVED_EVERY: Duration = Duration::from_secs(5);
 
 type Pool = Client<HttpsConnector<Connector>, Body>;
@@ -57,6 +59,7 @@ impl Pools {
             .pool_timer(TokioTimer::new())
             .timer(TokioTimer::new())
             .pool_idle_timeout(IDLE)
+            .http1_max_headers(MOST_FIELDS)
             .http1_max_buf_size(256 * 1024);
         Pools {
             http1: builder.build(http1.clone()),

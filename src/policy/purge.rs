@@ -44,6 +44,19 @@ impl Selector {
         Selector::Prefix { host: Selector::plain_host(host).into(), target: Selector::plain_target(target).into() }
     }
 
+    /// A URL that is long becomes a prefix that covers it. Any client can write to any URL, and the records of
+    /// writes are bounded in number only.
+    pub fn abridged(self) -> Selector {
+        const LONGEST: usize = 1024;
+        match self {
+            Selector::Url { host, target } if host.len().max(target.len()) > LONGEST => Selector::Prefix {
+                host: if host.len() > LONGEST { String::new() } else { host },
+                target: target[..target.floor_char_boundary(LONGEST)].into(),
+            },
+            short => short,
+        }
+    }
+
     /// Keys hold a host as it was sent. A purge reaches all its spellings.
     pub fn plain_host(host: &str) -> Cow<'_, str> {
         let host = host.strip_suffix(":80").or(host.strip_suffix(":443")).unwrap_or(host);

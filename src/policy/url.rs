@@ -8,6 +8,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 /// The longest target that is taken, from a client or an operator.
 pub const LONGEST_TARGET: usize = 16 * 1024;
 const MOST_EXPANDED: usize = 10_000;
+const LARGEST_LIST: usize = 8 << 20;
 /// What a browser escapes wherever it stands in a URL.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>');
 
@@ -23,6 +24,8 @@ pub enum UrlError {
     Range,
     #[error("the ranges give more than {MOST_EXPANDED} URLs")]
     TooMany,
+    #[error("the URLs have more than {} MiB together", LARGEST_LIST >> 20)]
+    TooLarge,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +38,8 @@ pub struct Url {
 
 impl Url {
     pub const LONGEST_TARGET: usize = LONGEST_TARGET;
+    /// The bytes that the URLs of one list may have together.
+    pub const LARGEST_LIST: usize = LARGEST_LIST;
 
     pub fn path(&self) -> &str {
         self.target.split('?').next().unwrap_or_default()
@@ -101,11 +106,15 @@ pub fn expand_ranges(pattern: &str) -> Result<Vec<String>, UrlError> {
         if steps >= (MOST_EXPANDED / texts.len()) as u64 {
             return Err(UrlError::TooMany);
         }
+        let copies = steps as usize + 1;
+        if texts.len() * copies * pattern.len() > LARGEST_LIST {
+            return Err(UrlError::TooLarge);
+        }
         let width = range.find('.').filter(|_| range.starts_with('0')).unwrap_or(0);
-        texts = texts
-            .iter()
-            .flat_map(|text| (0..=steps).map(move |n| format!("{text}{before}{:0width$}", first + n * step)))
-            .collect();
+        let endings: Vec<_> = (0..=steps).map(|n| format!("{before}{:0width$}", first + n * step)).collect();
+        // The last copy is the text itself, so a range of one number copies nothing.
+        let grown = |text| std::iter::repeat_n(text, copies).zip(&endings).map(|(text, end): (String, _)| text + end);
+        texts = texts.into_iter().flat_map(grown).collect();
     }
     Ok(texts)
 }

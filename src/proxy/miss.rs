@@ -97,7 +97,8 @@ impl Waiter<'_> {
         if let Some(entry) = failing.filter(|entry| entry.claim_refresh(now).is_none() || !lane.breaker.allows(now)) {
             return Some(self.serve(entry, Tier::Memory).await);
         }
-        if METRICS.waiters.get() >= MOST_WAITERS {
+        // A fill outlives a client that hangs up, so fills are counted too.
+        if METRICS.waiters.get().max(cache.tasks.len() as i64) >= MOST_WAITERS {
             return Some(self.overloaded(fallback, Duration::from_secs(1)).await);
         }
 

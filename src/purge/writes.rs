@@ -58,6 +58,7 @@ impl Purger {
 
         // Most writes go to URLs that nobody has cached, and would only flood the log.
         let mut needed = Vec::new();
+        let abridged = |purge: Purge| Purge { selector: purge.selector.abridged(), ..purge };
         for purge in purges {
             match &purge.selector {
                 Selector::Url { target, .. }
@@ -65,9 +66,9 @@ impl Purger {
                         && !self.logs_all_writes.load(Relaxed)
                         && matches!(fleet.knows_of(target).await, Ok(false)) =>
                 {
-                    self.outbox.lock().keep_skipped(purge, clock::now());
+                    self.outbox.lock().keep_skipped(abridged(purge), clock::now());
                 }
-                _ => needed.push(purge),
+                _ => needed.push(abridged(purge)),
             }
         }
         if !needed.is_empty() {
