@@ -1,0 +1,169 @@
+//! What the origin serves. A body follows from the few words that describe it, so a client can check every byte.
+
+use std::sync::LazyLock;
+
+use rand::prelude::*;
+
+pub const ITEMS: usize = 16;
+pub const COLUMNS: usize = 4;
+pub const LANGUAGES: [&str; 3] = ["en", "de", "fr"];
+pub const USERS: [&str; 4] = ["ann", "bob", "eve", "joe"];
+pub const NOBODY: &str = "-";
+
+pub const CONFIG: &str = "
+limits: {entry_size: 512KiB}
+routes:
+  - {name: keyed, path: '/keyed/{id}', credentials: key}
+  - {name: flicker, path: '/flicker/{id}', null_ttl: 1m}
+  - {name: missing, path: '/missing/{id}', null_ttl: 2s}
+  - {name: public, path: '/public/{id}', tags: ['public:{id}']}
+";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Kind {
+    /// The same for every user, and says so.
+    Public,
+    /// Names its user, and is stored only for the anonymous.
+    Guarded,
+    /// Names its user, and is stored for each.
+    Keyed,
+    /// Expires all the time, with short stale windows.
+    Brief,
+    Varied,
+    Zipped,
+    Large,
+    Chunked,
+    /// A 404 in every other version.
+    Flicker,
+    /// Refreshed all the time, and never purged by name.
+    Hot,
+    /// A new URL a few times a second, which all readers want at once.
+    Herd,
+    /// A 404 on ever-new URLs.
+    Missing,
+    Oversized,
+    Private,
+    NoStore,
+    Cookie,
+    /// States no freshness.
+    Plain,
+}
+
+use Kind::*;
+
+impl Kind {
+    pub const PURGED: [Kind; 9] = [Public, Guarded, Keyed, Brief, Varied, Zipped, Large, Chunked, Flicker];
+
+    pub fn choose(rng: &mut StdRng) -> Kind {
+        match rng.random_range(0..1000) {
+            0..280 => Public,
+            280..320 => Guarded,
+            320..420 => Keyed,
+            420..520 => Brief,
+            520..640 => Varied,
+            640..680 => Zipped,
+            680..685 => Large,
+            685..705 => Chunked,
+            705..765 => Flicker,
+            765..905 => Hot,
+            905..955 => Herd,
+            955..965 => Missing,
+            965 => Oversized,
+            other => [Private, NoStore, Cookie, Plain][other % 4],
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+
+    pub fn cache_control(self) -> Option<&'static str> {
+        Some(match self {
+            Public => "public, max-age=600",
+            Brief => "max-age=1, stale-while-revalidate=1, stale-if-error=1",
+            Hot => "max-age=2, stale-while-revalidate=600",
+            Herd => "max-age=3, stale-if-error=0",
+            Private => "private, max-age=600",
+            NoStore => "no-store",
+            Plain | Missing | Flicker => return None,
+            _ => "max-age=600",
+        })
+    }
+
+    pub fn names_user(self) -> bool {
+        matches!(self, Guarded | Keyed) || self.is_never_stored()
+    }
+
+    pub fn is_never_stored(self) -> bool {
+        matches!(self, Private | NoStore | Cookie | Plain)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Item {
+    pub kind: Kind,
+    pub id: usize,
+}
+
+impl Item {
+    pub const SLOTS: usize = Kind::PURGED.len() * ITEMS;
+
+    pub fn parse(path: &str) -> Option<Item> {
+        let (kind, id) = path.strip_prefix('/')?.split_once('/')?;
+        Some(Item { kind: kind.parse().ok()?, id: id.parse().ok()? })
+    }
+
+    pub fn path(self) -> String {
+        format!("/{}/{}", self.kind.name(), self.id)
+    }
+
+    /// Its place in a table of versions, if it has versions.
+    pub fn slot(self) -> Option<usize> {
+        Some(self.kind as usize * ITEMS + self.id).filter(|_| (self.kind as usize) < Kind::PURGED.len())
+    }
+}
+
+/// One representation of an item.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Content<'a> {
+    pub item: Item,
+    pub variant: &'a str,
+    pub user: &'a str,
+    pub version: u64,
+}
+
+impl<'a> Content<'a> {
+    pub fn parse(label: &'a str) -> Option<Content<'a>> {
+        let mut words = label.split(':');
+        let (item, variant, user) = (Item::parse(words.next()?)?, words.next()?, words.next()?);
+        Some(Content { item, variant, user, version: words.next()?.parse().ok()? })
+    }
+
+    pub fn label(&self) -> String {
+        format!("/{}/{}:{}:{}:{}", self.item.kind.name(), self.item.id, self.variant, self.user, self.version)
+    }
+
+    pub fn status(&self) -> u16 {
+        if self.item.kind == Missing || (self.item.kind == Flicker && self.version % 2 == 1) { 404 } else { 200 }
+    }
+
+    /// The label, its checksum, and filler that the checksum chooses.
+    pub fn body(&self) -> Vec<u8> {
+        static FILLER: LazyLock<Vec<u8>> = LazyLock::new(|| {
+            let mut bytes = vec![0; 1 << 20];
+            StdRng::seed_from_u64(0).fill_bytes(&mut bytes);
+            bytes.iter().map(|byte| b'a' + byte % 16).collect()
+        });
+        let length = match self.item.kind {
+            Zipped => 1100,
+            Chunked => 40_000,
+            Large => 200_000,
+            Oversized => 600_000,
+            _ => 300,
+        };
+        let label = self.label();
+        let checksum = crc32fast::hash(label.as_bytes());
+        [format!("{label} {checksum:08x}\n").as_bytes(), &FILLER[checksum as usize % 400_000..][..length]].concat()
+    }
+}
