@@ -10,6 +10,7 @@ mod credentials;
 mod damage;
 mod dashboard;
 mod deploy;
+mod deployments;
 mod faults;
 mod fleet;
 mod flight;
