@@ -4,6 +4,8 @@ mod listen;
 mod mysql;
 mod mysql_json;
 mod postgres;
+mod postgres_json;
+mod postgres_params;
 mod postgres_tls;
 mod rows;
 

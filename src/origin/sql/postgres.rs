@@ -1,26 +1,25 @@
-//! Runs a query on PostgreSQL. The server reads the parameters from text and writes the JSON, so every type stays exact.
+//! Runs a query on PostgreSQL.
 
 use std::error::Error as _;
 use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 
-use bytes::BytesMut;
 use deadpool_postgres::{Manager, Object, Pool, PoolError};
 use futures_util::TryStreamExt;
 use futures_util::future::try_join3;
 use tokio::time::timeout;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::error::{DbError, SqlState};
-use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
+use tokio_postgres::types::Type;
 use tokio_postgres::{Config, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::postgres_json::Columns;
+use super::postgres_params::{Literal, TYPINGS};
 use super::{Fault, GRACE, KEEPALIVE, Query, Rows, postgres_tls};
-use crate::body::BoxError;
 use crate::config::{self, Tls};
 use crate::origin::Error;
-use crate::policy::ParamKind;
-use crate::policy::sql::{Param, Returns};
+use crate::policy::sql::Returns;
 
 pub struct Postgres {
     pub config: Config,
@@ -28,65 +27,6 @@ pub struct Postgres {
     pool: Pool,
     /// Settings last for one transaction, so that neither a query nor a pooler in between can carry them elsewhere.
     begin: String,
-}
-
-/// What the server is told of the parameters' types. No one way suits every query, so they are tried in turn.
-#[derive(Clone, Copy, PartialEq)]
-enum Typing {
-    /// Text takes the type of what it is compared with, such as a date or an enum.
-    AllButText,
-    /// For `integer[] @> :ids`, or a function that takes no bigint.
-    Inferred,
-    /// For `:name IS NULL OR …`, which gives the server nothing to infer from.
-    All,
-}
-
-const TYPINGS: [Typing; 3] = [Typing::AllButText, Typing::Inferred, Typing::All];
-
-impl Typing {
-    fn of(self, param: &Param) -> Type {
-        let (single, list) = match param.kind {
-            _ if self == Typing::Inferred => return Type::UNKNOWN,
-            ParamKind::Int => (Type::INT8, Type::INT8_ARRAY),
-            ParamKind::Decimal => (Type::NUMERIC, Type::NUMERIC_ARRAY),
-            ParamKind::Bool => (Type::BOOL, Type::BOOL_ARRAY),
-            ParamKind::Uuid => (Type::UUID, Type::UUID_ARRAY),
-            ParamKind::Text | ParamKind::Pattern(_) if self == Typing::All => (Type::TEXT, Type::TEXT_ARRAY),
-            ParamKind::Text | ParamKind::Pattern(_) => return Type::UNKNOWN,
-        };
-        if param.is_list() { list } else { single }
-    }
-}
-
-/// A value in PostgreSQL's text format.
-#[derive(Debug)]
-struct Literal(Option<String>);
-
-impl Literal {
-    fn new(param: &Param, values: &[String]) -> Literal {
-        if !param.is_list() || values.is_empty() {
-            return Literal(values.first().cloned());
-        }
-        let quoted = values.iter().map(|value| format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"")));
-        Literal(Some(format!("{{{}}}", quoted.collect::<Vec<_>>().join(","))))
-    }
-}
-
-impl ToSql for Literal {
-    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, BoxError> {
-        out.extend_from_slice(self.0.as_deref().unwrap_or_default().as_bytes());
-        Ok(if self.0.is_some() { IsNull::No } else { IsNull::Yes })
-    }
-
-    fn accepts(_: &Type) -> bool {
-        true
-    }
-
-    fn encode_format(&self, _: &Type) -> Format {
-        Format::Text
-    }
-
-    to_sql_checked!();
 }
 
 /// The server's message without its detail and context, which quote rows and SQL.
@@ -135,9 +75,20 @@ impl Drop for Busy<'_> {
 struct Run<'a> {
     query: &'a Query,
     client: &'a Object,
-    text: String,
+    plain: String,
+    /// The same query, with the server writing each row as JSON.
+    wrapped: String,
     /// The parameter that each of `$1`, `$2` and so on stands for.
     numbered: Vec<usize>,
+}
+
+struct Prepared<'a> {
+    statement: Statement,
+    /// With `types`, its key in the connection's cache.
+    text: &'a str,
+    types: Vec<Type>,
+    /// `None` if its rows come as JSON.
+    columns: Option<Columns>,
 }
 
 impl Postgres {
@@ -152,7 +103,10 @@ impl Postgres {
         });
         let tls = postgres_tls::connector(settings)?;
         let pool = Pool::builder(Manager::new(config.clone(), tls.clone())).max_size(settings.pool).build()?;
-        let begin = format!("BEGIN READ ONLY; SET LOCAL statement_timeout = {}", settings.timeout.as_millis());
+        let begin = format!(
+            "BEGIN READ ONLY; SET LOCAL timezone = 'UTC'; SET LOCAL statement_timeout = {}",
+            settings.timeout.as_millis()
+        );
         Ok(Postgres { config, tls, pool, begin })
     }
 
@@ -179,29 +133,38 @@ impl Postgres {
 impl<'a> Run<'a> {
     fn new(query: &'a Query, client: &'a Object) -> Run<'a> {
         let mut numbered = Vec::new();
-        let inner = query.sql.query.statement.render(|slot| {
+        let plain = query.sql.query.statement.render(|slot| {
             if !numbered.contains(&slot.param) {
                 numbered.push(slot.param);
             }
             format!("${}", 1 + numbered.iter().take_while(|param| **param != slot.param).count())
         });
-        // The result's type never changes with the schema, and the driver never has to buffer a huge row.
-        let text = format!(
-            "SELECT substr(json_send(row_to_json(herdgate_row.*)), 1, {}) FROM ({inner}) AS herdgate_row{}",
+        // The cut keeps the driver from buffering a huge row.
+        let wrapped = format!(
+            "SELECT substr(json_send(row_to_json(herdgate_row.*)), 1, {}) FROM ({plain}) AS herdgate_row{}",
             query.entry_size + 1,
             if query.sql.query.returns == Returns::One { " LIMIT 2" } else { "" },
         );
-        Run { query, client, text, numbered }
+        Run { query, client, plain, wrapped, numbered }
     }
 
-    /// The statement, and the types under which the connection has cached it.
-    async fn prepare(&self) -> Result<(Statement, Vec<Type>), tokio_postgres::Error> {
+    async fn prepare(&self) -> Result<Prepared<'_>, tokio_postgres::Error> {
+        if self.query.sql.query.returns == Returns::Many {
+            let plain = self.prepare_text(&self.plain).await?;
+            if let columns @ Some(_) = Columns::new(plain.statement.columns()) {
+                return Ok(Prepared { columns, ..plain });
+            }
+        }
+        self.prepare_text(&self.wrapped).await
+    }
+
+    async fn prepare_text<'t>(&self, text: &'t str) -> Result<Prepared<'t>, tokio_postgres::Error> {
         let (params, last) = (&self.query.sql.query.params, self.query.typing.load(Relaxed));
         let attempt = async |typing: usize| {
             let types: Vec<_> = self.numbered.iter().map(|param| TYPINGS[typing].of(&params[*param])).collect();
-            let statement = self.client.prepare_typed_cached(&self.text, &types).await?;
+            let statement = self.client.prepare_typed_cached(text, &types).await?;
             self.query.typing.store(typing, Relaxed);
-            Ok::<_, tokio_postgres::Error>((statement, types))
+            Ok::<_, tokio_postgres::Error>(Prepared { statement, text, types, columns: None })
         };
         let first = attempt(last).await;
         if first.as_ref().is_err_and(|error| error.code().is_some_and(|code| code.code().starts_with("42"))) {
@@ -221,7 +184,7 @@ impl<'a> Run<'a> {
             self.numbered.iter().map(|param| Literal::new(&params[*param], &bindings[*param])).collect();
         loop {
             let known = self.client.statement_cache.size();
-            let (statement, types) = match self.prepare().await {
+            let prepared = match self.prepare().await {
                 Ok(prepared) => prepared,
                 Err(error) if is_lost(&error) => return Err(fault(error)),
                 Err(error) => return Ok(Err(fault(error))),
@@ -229,15 +192,14 @@ impl<'a> Run<'a> {
             let fresh = self.client.statement_cache.size() > known;
             let command = async |text| self.client.batch_execute(text).await.map_err(fault);
             // Each is sent when it is first polled, so the three share one round trip.
-            let ((), bound, ()) =
-                try_join3(command(begin), self.read(&statement, &values), command("ROLLBACK")).await?;
+            let ((), bound, ()) = try_join3(command(begin), self.read(&prepared, &values), command("ROLLBACK")).await?;
             let refusal = match bound {
                 Ok(result) => return Ok(result),
                 Err(refusal) => refusal,
             };
-            // A statement keeps the parameter types of the schema that it was prepared against.
+            // A statement keeps the parameter and result types of the schema that it was prepared against.
             if !fresh && refusal.code() != Some(&SqlState::QUERY_CANCELED) {
-                self.client.statement_cache.remove(&self.text, &types);
+                self.client.statement_cache.remove(prepared.text, &prepared.types);
                 continue;
             }
             let number = refusal.as_db_error().and_then(unreadable);
@@ -249,10 +211,10 @@ impl<'a> Run<'a> {
     /// The middle error is the server's refusal to bind the values; the innermost arose while the query ran.
     async fn read(
         &self,
-        statement: &Statement,
+        prepared: &Prepared<'_>,
         values: &[Literal],
     ) -> Result<Result<Result<Rows, Fault>, tokio_postgres::Error>, Fault> {
-        let mut stream = pin!(match self.client.query_raw(statement, values).await {
+        let mut stream = pin!(match self.client.query_raw(&prepared.statement, values).await {
             Ok(stream) => stream,
             Err(error) if is_lost(&error) => return Err(fault(error)),
             Err(refusal) => return Ok(Err(refusal)),
@@ -261,11 +223,18 @@ impl<'a> Run<'a> {
         loop {
             match stream.try_next().await {
                 Ok(Some(row)) => {
-                    let object: &[u8] = row.try_get(0).map_err(|error| Error::Broken(describe(&error)))?;
-                    rows.push(|json| {
-                        json.extend_from_slice(object);
-                        Ok(())
-                    })?;
+                    let pushed = rows.push(|json| {
+                        let written = match &prepared.columns {
+                            Some(columns) => columns.write(&row, json),
+                            None => row.try_get(0).ok().map(|object| json.extend_from_slice(object)),
+                        };
+                        written.ok_or_else(|| Error::Broken("the database sent a malformed value".into()))
+                    });
+                    match pushed {
+                        // Its limit ends the query by itself, so the connection can be kept.
+                        Err(error) if self.query.sql.query.returns == Returns::One => return Ok(Ok(Err(error.into()))),
+                        pushed => pushed?,
+                    }
                 }
                 Ok(None) => return Ok(Ok(Ok(rows))),
                 Err(error) => return Ok(Ok(Err(fault(error)))),

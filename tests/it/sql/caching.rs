@@ -92,11 +92,16 @@ fn a_restart_of_the_database_is_survived() {
 fn prepared_statements_survive_a_change_of_schema() {
     for engine in ENGINES {
         let database = Database::start(engine, USERS);
-        let node = database.node(&USER_ROUTE.replace("params: {id: int},", ""));
+        let node = database.node(&format!(
+            "{}\n  - {{path: /all, query: {{from: int}}, ttl: 1m, sql: {{returns: many, query: 'SELECT * FROM users WHERE id > :from'}}}}",
+            USER_ROUTE.replace("params: {id: int},", "")
+        ));
         assert_eq!(node.get("/users/1").text(), ADA);
+        assert_eq!(node.get("/all?from=2").json(), json!([{"id": 3, "name": "Bo"}]));
         let widen = ["ALTER id TYPE bigint", "MODIFY id bigint"][engine as usize];
         database
             .sql(&format!("ALTER TABLE users ADD age int, {widen}; INSERT INTO users VALUES (5000000000, 'Di', 3)"));
+        assert_eq!(node.get("/all?from=3").json()[0]["age"], 3);
         assert_eq!(node.get("/users/5000000000").json(), json!({"id": 5_000_000_000_u64, "name": "Di", "age": 3}));
     }
 }

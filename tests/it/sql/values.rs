@@ -81,6 +81,39 @@ fn postgres_reads_text_as_the_type_that_the_query_needs() {
 }
 
 #[test]
+fn a_list_is_spelt_as_postgres_itself_would_spell_it() {
+    let database = Database::start(
+        Engine::Postgres,
+        r#"SELECT setseed(0.5); CREATE TYPE mood AS ENUM ('a"b');
+        CREATE TABLE t AS SELECT n::int2, (n - 900)::int8 ^ 5::numeric AS big, -n AS "i""4", n % 2 = 0 AS yes, n / 8::float8 AS f,
+          (n / 10.0)::float4 AS g, round((random()::numeric - 0.5) * 10::numeric ^ (n % 40 - 20), n % 30) AS d, chr(n) || 'é😀' AS s,
+          'x'::char(3) AS c, md5(n::text)::uuid AS u, jsonb_build_object('n', n) AS b, '[1,  2]'::json AS j, 'a"b'::mood AS m,
+          date '1999-01-01' + n AS near, date '1600-02-28' + (n - 1000) * 1461 + n % 5 AS far,
+          timestamptz '2000-01-01 00:00+02' + (random() - 0.5) * interval '9000 years' AS tz,
+          timestamp '1999-12-31 23:59' + n * interval '50 ms' AS ts, ARRAY[[n, NULL], [3, 4]] AS grid, '{}'::text[] AS none
+        FROM generate_series(1, 2000) n;
+        INSERT INTO t (n, big, f, g, d, near, far, tz, ts) VALUES
+          (-32768, 'NaN', 'NaN', '-Infinity', 0, 'infinity', '-infinity', 'infinity', '-infinity'),
+          (32767, 'Infinity', 'Infinity', 0, 100000000, '2100-03-01', '0001-12-31 BC', '2400-02-29', '12345-01-01')"#,
+    );
+    database.sql("ALTER ROLE app SET timezone = 'Asia/Tokyo'");
+    let node = database.node(
+        "defaults: {ttl: 1m}\nroutes:
+  - {path: /all, sql: {query: 'SELECT * FROM t ORDER BY n', returns: many}}
+  - {path: /rare, sql: {query: \"SELECT interval '1 day' AS i, 1e300::float8 AS f\", returns: many}}
+  - {path: /wide, sql: {query: 'SELECT 1e300::float8 AS f', returns: many}}",
+    );
+    let (sent, expected) = (node.get("/all").text(), database.sql("SELECT row_to_json(t) FROM t ORDER BY n"));
+    let mut rest = &sent[..];
+    for row in expected.split('\n') {
+        rest = rest[1..].strip_prefix(row).unwrap_or_else(|| panic!("expected {row}\ngot {rest:.600}"));
+    }
+    assert_eq!(rest, "]");
+    assert_eq!(node.get("/rare").json(), json!([{"i": "1 day", "f": 1e300}]));
+    assert_eq!(node.get("/wide").json(), json!([{"f": 1e300}]));
+}
+
+#[test]
 fn json_keeps_values_exact() {
     let row = "9223372036854775807, 12345678901234567890.1234567890, '2024-03-01 05:06:07.000089', \
                '123e4567-e89b-12d3-a456-426614174000', '{\"n\": 18446744073709551617}', NULL, 'é\"😀'";
