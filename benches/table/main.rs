@@ -17,6 +17,9 @@ mod wire;
 #[path = "../../tests/it"]
 mod it {
     pub mod support;
+    pub mod sql {
+        pub mod database;
+    }
 }
 
 use std::process::ExitCode;

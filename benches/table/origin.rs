@@ -82,9 +82,10 @@ impl Origin {
     }
 }
 
-/// The size of the body for this target.
+/// The size of the body for this target. `None` if it is not one of this origin's.
 pub fn size(target: &str) -> Option<usize> {
-    target.split('/').nth(2)?.parse().ok()
+    let mut segments = target.split('/');
+    segments.nth(2).zip(segments.next())?.0.parse().ok()
 }
 
 /// The response's head.

@@ -6,6 +6,7 @@ mod hits;
 mod memory;
 mod misses;
 mod purges;
+mod sql;
 
 use anyhow::Result;
 
@@ -89,4 +90,7 @@ pub const ROWS: &[Row] = &[
     row("purge/instructions", "a tagged 1 KiB hit under callgrind", purges::instructions),
     row("cluster/hot-key", "3,000 reads/s on 3 nodes with no memory tier, 3 masters", cluster::hot_key),
     row("cluster/cold", "640 clients on 32 nodes want one cold key that takes 300 ms", cluster::cold),
+    row("sql/one-row", "one post of deploy/blog, at p50", sql::one_row),
+    row("sql/many-rows", "its latest 10,000 posts, at p50", sql::many_rows),
+    row("sql/hit", "one post from memory", sql::hit),
 ];
