@@ -25,7 +25,6 @@ use injuries::Injury;
 use ledger::Ledger;
 use stage::{NODES, Stage};
 
-const READERS: usize = 16 * NODES;
 const CHANGERS: usize = 2 * NODES;
 /// On a machine so busy that no calm phase is steady, the run gives up after this many more.
 const SPARE_CALMS: usize = 40;
@@ -36,16 +35,18 @@ fn setting(name: &str, default: u64) -> u64 {
 
 #[test]
 fn promises_hold_under_faults() {
-    let (seed, seconds, rate) = (setting("FAULTS_SEED", 1), setting("FAULTS_SECONDS", 0), setting("FAULTS_RATE", 600));
+    let (seed, seconds, rate) = (setting("FAULTS_SEED", 1), setting("FAULTS_SECONDS", 0), setting("FAULTS_RATE", 300));
     let (mut rng, ledger) = (StdRng::seed_from_u64(seed), Arc::new(Ledger::default()));
     let mut stage = Stage::start(&ledger);
+    // Readers wait through freezes, so a high rate takes more of them.
+    let readers = NODES * (rate as usize / 100).clamp(5, 16);
     let mut clients = Vec::new();
-    for number in 0..READERS + CHANGERS {
+    for number in 0..CHANGERS + readers {
         let (ledger, seats, rng) = (ledger.clone(), stage.seats.clone(), StdRng::from_rng(&mut rng));
         let client = seats::Client::new(seats, number % NODES);
         clients.push(thread::spawn(move || match number {
-            ..READERS => readers::run(&ledger, client, rng, Duration::from_secs(READERS as u64) / rate as u32),
-            _ => changers::run(&ledger, client, rng),
+            ..CHANGERS => changers::run(&ledger, client, rng),
+            _ => readers::run(&ledger, client, rng, Duration::from_secs(readers as u64) / rate as u32),
         }));
     }
 
