@@ -51,6 +51,22 @@ fn documented_acl_rules_are_enough_for_every_feature() {
     }
 }
 
+/// A load does not reach every line of every script.
+#[test]
+fn every_command_of_the_scripts_is_documented_and_checked_on_connecting() {
+    let (manual, checked) =
+        (include_str!("../../../docs/redis.md"), include_str!("../../../src/fleet/lua/permitted.lua"));
+    for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/fleet/lua")).unwrap() {
+        let script = std::fs::read_to_string(file.unwrap().path()).unwrap();
+        for command in script.split("call('").skip(1).filter_map(|rest| rest.split('\'').next()) {
+            assert!(words(manual).contains(&&*format!("+{}", command.to_lowercase())), "{command} is not documented");
+            // A node has sent INFO before it checks the rest.
+            let is_checked = command == "INFO" || checked.split([' ', ',', '\n']).any(|word| word == command);
+            assert!(is_checked, "{command} is not checked");
+        }
+    }
+}
+
 #[test]
 fn password_and_database_number_are_used_also_behind_a_sentinel_with_its_own_password() {
     let (redis, origin) = (Redis::start(), Origin::caching("max-age=600"));

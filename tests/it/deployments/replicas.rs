@@ -42,10 +42,9 @@ fn hot_entry_spreads_over_the_masters_and_its_replicas_go_when_it_cools() {
     eventually("the entry is hot", || {
         read_often(&fleet[0], "/never");
         read_often(&fleet[0], "/hot");
-        listed(&fleet[0], "/hot")["replicas"].as_array().unwrap().len() == 3
+        distinct(listed(&fleet[0], "/hot")["replicas"].as_array().unwrap(), "server") == 3
+            && fleet[0].metric("hot_entries") == 1.0
     });
-    assert_eq!(fleet[0].metric("hot_entries"), 1.0);
-    assert_eq!(distinct(&await_replicas(&fleet[0], "/hot", 3), "server"), 3);
     eventually("every master serves it", || {
         read_often(&fleet[0], "/hot");
         cluster.servers.iter().all(|server| calls(server, "hstrlen") > 10)
