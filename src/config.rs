@@ -98,7 +98,7 @@ fn without_bom(text: &str) -> &str {
 /// `None` for an empty file.
 fn from_yaml<T: serde::de::DeserializeOwned>(path: Option<&Path>, text: &str) -> Result<Option<T>, ConfigError> {
     bounds::check(text).map_err(|cause| ConfigError::at(path, None, cause))?;
-    serde_yaml::from_str(without_bom(text)).map_err(|error| ConfigError::from_yaml(path, &error))
+    serde_yaml::from_str(without_bom(text)).map_err(|error| ConfigError::from_yaml(path, without_bom(text), &error))
 }
 
 impl Source {

@@ -27,7 +27,7 @@ mod url;
 mod vary;
 pub mod window;
 
-pub use admit::{Answer, Moment, Refusal, admit, is_failure};
+pub use admit::{Answer, Moment, Refusal, admit, blames_request, is_failure};
 pub use credentials::{CredentialMode, Credentials, cookie};
 pub use entry::{About, Entry, Listing, State};
 pub use job::{Job, Priority};

@@ -124,7 +124,7 @@ impl Visit {
             }
         }
         if writes {
-            return self.write(request, body).await;
+            return self.write(request, body, upgrade).await;
         }
         let mut keyed = Bytes::new();
         let mut bypass = traits.bypass;

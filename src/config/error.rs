@@ -19,7 +19,7 @@ impl ConfigError {
         ConfigError(format!("--{flag} (or HERDGATE_{variable}): {cause}"))
     }
 
-    pub(super) fn from_yaml(path: Option<&Path>, error: &serde_yaml::Error) -> ConfigError {
+    pub(super) fn from_yaml(path: Option<&Path>, text: &str, error: &serde_yaml::Error) -> ConfigError {
         let mut cause = error.to_string();
         if let Some(at) = error.location() {
             cause = cause.replacen(&format!(" at line {} column {}", at.line(), at.column()), "", 1);
@@ -36,7 +36,14 @@ impl ConfigError {
         {
             cause = format!("{before}`{key}:` needs a space after the colon");
         }
-        ConfigError::at(path, error.location().map(|at| at.line()), cause)
+        let line = error.location().map(|at| at.line());
+        // The parser may notice only on the next line that holds something.
+        let lines = text.lines().take(line.unwrap_or(0)).enumerate().collect::<Vec<_>>();
+        let nearby = lines.iter().rev().filter(|(_, line)| !matches!(line.trim().chars().next(), None | Some('#')));
+        match nearby.take(2).find_map(|(index, line)| Some((index + 1, slip(line)?))) {
+            Some((line, slip)) => ConfigError::at(path, Some(line), format_args!("{slip} ({cause})")),
+            None => ConfigError::at(path, line, cause),
+        }
     }
 
     pub(super) fn at(path: Option<&Path>, line: Option<usize>, cause: impl Display) -> ConfigError {
@@ -45,6 +52,18 @@ impl ConfigError {
             (Some(path), None) => ConfigError::in_file(path, cause),
             (None, _) => ConfigError(cause.to_string()),
         }
+    }
+}
+
+/// What an editor or a paste has left in a line, which the parser's words do not point to.
+fn slip(line: &str) -> Option<&'static str> {
+    let code = line.split(['#', '"', '\'']).next().unwrap_or_default();
+    if code.trim_start().starts_with("```") {
+        Some("this line is a Markdown fence: remove it")
+    } else if code.trim_start_matches(' ').starts_with('\t') {
+        Some("this line is indented with a tab: use spaces")
+    } else {
+        code.contains('\u{a0}').then_some("this line has a non-breaking space (U+00A0): use a plain space")
     }
 }
 

@@ -25,6 +25,13 @@ pub struct HttpOrigin {
     pub timeout: Duration,
 }
 
+impl HttpOrigin {
+    /// Another address may be another service, and other headers another account.
+    pub fn answers_like(&self, other: &HttpOrigin) -> bool {
+        self.endpoint == other.endpoint && self.headers == other.headers
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Endpoint {
     Tcp(Scheme, Authority),

@@ -16,7 +16,8 @@ use crate::body::Body;
 use crate::fleet::Ending;
 use crate::metrics::METRICS;
 use crate::policy::{
-    self, Answer, CredentialMode, Entry, Read, Refusal, Request, coding, conditional, fields, is_failure,
+    self, Answer, CredentialMode, Entry, Read, Refusal, Request, blames_request, coding, conditional, fields,
+    is_failure,
 };
 use crate::{clock, origin};
 
@@ -83,7 +84,7 @@ impl Asked {
             offered_gzip: self.gzip,
         };
         let entry = policy::admit(&lane.route, read, tags, answer, &clock::moment(took))?;
-        let odd_coding = headers.contains_key(header::CONTENT_ENCODING) && !entry.facts.gzip;
+        let odd_coding = headers.contains_key(header::CONTENT_ENCODING) && !entry.facts.gzip && !entry.facts.replaced;
         if self.verbatim && (odd_coding || read.request.method == Method::HEAD) {
             Err(Refusal::Partial)
         } else {
@@ -173,6 +174,15 @@ impl Fill {
             },
             Err(refusal) => (refusal, response),
         };
+        // A refresh carries one client's headers. That the origin cannot take them says nothing against the copy.
+        if matches!(self.order.cause, Cause::Refresh(_))
+            && blames_request(status)
+            && self.flight.previous().is_some_and(|entry| entry.is_usable(clock::now()))
+        {
+            self.will_release();
+            self.end(Outcome::Again, None);
+            return HAND_BACK;
+        }
         let own = self.own_response(response, &asked);
         if refusal == Refusal::Partial && asked.verbatim {
             // The whole could have been stored, so the next request fills it properly.

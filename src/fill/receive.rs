@@ -128,13 +128,15 @@ impl Fill {
         self.end(Outcome::Entry(entry, Source::Origin(status)), Some(Own::Stored(withheld, None)));
     }
 
-    /// Puts the entry in memory, unless a purge has overtaken it.
+    /// Puts the entry in memory, unless a purge or a change of origin has overtaken it.
     fn store(&self, head: &Entry, body: Bytes, started: Instant) -> (Arc<Entry>, Rest) {
         let (memory, order, now) = (&self.cache.memory, &self.order, clock::now());
         let entry = Arc::new(head.with_body(memory.home_for(body)));
         entry.set_checked(self.stamp.number);
         let about = entry.about();
-        if memory.purges.verdict(&about, self.stamp.number) != Verdict::Valid {
+        if memory.purges.verdict(&about, self.stamp.number) != Verdict::Valid
+            || self.cache.site.load().supersedes(&order.lane)
+        {
             return (entry, HAND_BACK);
         }
         let subject = format!("{}{}", order.read.request.host(), order.read.request.uri.path());

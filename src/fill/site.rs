@@ -123,6 +123,12 @@ impl Site {
         Resolved { lane, traits, unfit: rewritten.err() }
     }
 
+    /// Whether this site has another HTTP origin in place of the one that an earlier site's lane asks.
+    pub fn supersedes(&self, lane: &Lane) -> bool {
+        let (Some(current), Origin::Http(earlier)) = (&self.http, &lane.origin) else { return false };
+        !current.settings.answers_like(&earlier.settings)
+    }
+
     /// Selects the entries of a URL. Its route may leave parts of the query out of the key.
     pub fn selectors(&self, url: &Url) -> Vec<Selector> {
         let (router, path) = (&self.config.router, Router::plain(url.path()).0);

@@ -77,6 +77,11 @@ pub fn is_failure(status: StatusCode) -> bool {
     status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS
 }
 
+/// An answer about the form of one request, which says nothing of what is at its URL or who may see it.
+pub fn blames_request(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 400 | 406 | 408 | 411..=413 | 415..=417 | 421 | 425 | 426 | 428 | 431)
+}
+
 /// Makes an entry whose body is still to come, or is the route's `null_response`.
 /// `route_tags` are the route's tags as rendered for this request.
 pub fn admit(route: &Route, read: &Read, route_tags: &[String], answer: Answer, at: &Moment) -> Result<Entry, Refusal> {
@@ -113,7 +118,8 @@ pub fn admit(route: &Route, read: &Read, route_tags: &[String], answer: Answer, 
         return Err(Refusal::Expired);
     }
 
-    let negotiated = answer.offered_gzip && coding::is_gzip(headers);
+    let replacement = route.null_response.as_ref().filter(|_| null && status != StatusCode::BAD_REQUEST);
+    let negotiated = answer.offered_gzip && coding::is_gzip(headers) && replacement.is_none();
     let transformable = !fields::lists(headers, header::CACHE_CONTROL, "no-transform");
     let vary = Vary::of(headers, negotiated && !transformable)?;
     let tags = tags::collect(route_tags, headers)?;
@@ -121,7 +127,6 @@ pub fn admit(route: &Route, read: &Read, route_tags: &[String], answer: Answer, 
         return Err(Refusal::Partial);
     }
 
-    let replacement = route.null_response.as_ref().filter(|_| null && status != StatusCode::BAD_REQUEST);
     let recodable = transformable
         && replacement.is_none()
         && if answer.offered_gzip { negotiated } else { coding::would_compress(answer) };
@@ -186,8 +191,7 @@ fn check_sharing(route: &Route, answer: Answer, directives: &Directives, overrid
         // Any client can bring these about with a header that is not in the key.
         (
             Refusal::Status,
-            !answer.empty
-                && matches!(status.as_u16(), ..200 | 400..=403 | 406..=409 | 411..=413 | 415..=417 | 421 | 425 | 426 | 428 | 431),
+            !answer.empty && (blames_request(status) || matches!(status.as_u16(), ..200 | 401..=403 | 407 | 409)),
         ),
         (Refusal::Status, directives.must_understand && !understood),
         (

@@ -139,20 +139,29 @@ pub(super) fn forwarding<'a>(route: &Route, request: &'a Request) -> SmallVec<[&
     let headers = &request.headers;
     let host = request.keyed_host(route).as_bytes();
     let scheme = fields::bytes(headers, "x-forwarded-proto").unwrap_or(b"http");
+    // An origin that finds Forwarded may read it in place of the others, so it must not leave out what they say.
+    let is_complete = |line: &[u8]| {
+        let first_hop = fields::split(line, b',').next().unwrap_or_default();
+        let is_proto = |member| fields::pair(member).0.eq_ignore_ascii_case(b"proto");
+        (scheme == b"http" || fields::split(first_hop, b';').any(is_proto))
+            && fields::bytes(headers, "x-forwarded-host").is_none_or(|forwarded| forwarded == host)
+    };
     let repeats = |name: &HeaderName, value: &[u8]| match name.as_str() {
         "x-forwarded-host" => value == host && !host.is_empty(),
         "x-forwarded-proto" => value == b"http",
         "x-forwarded-scheme" | "x-scheme" => value == scheme,
         "x-forwarded-port" => !host.contains(&b':') && matches!((scheme, value), (b"http", b"80") | (b"https", b"443")),
-        "forwarded" => fields::split(value, b',').flat_map(|hop| fields::split(hop, b';')).all(|member| {
-            let (name, value) = fields::pair(member);
-            let value = fields::unquote(value.unwrap_or_default());
-            match name.to_ascii_lowercase().as_slice() {
-                b"host" => *value == *host,
-                b"proto" => *value == *scheme,
-                _ => is_address(member),
-            }
-        }),
+        "forwarded" if is_complete(value) => {
+            fields::split(value, b',').flat_map(|hop| fields::split(hop, b';')).all(|member| {
+                let (name, value) = fields::pair(member);
+                let value = fields::unquote(value.unwrap_or_default());
+                match name.to_ascii_lowercase().as_slice() {
+                    b"host" => *value == *host,
+                    b"proto" => *value == *scheme,
+                    _ => is_address(member),
+                }
+            })
+        }
         _ => false,
     };
     sorted(headers.keys().filter(|name| is_forwarding(name.as_str())).filter(|name| {

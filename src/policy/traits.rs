@@ -71,6 +71,11 @@ pub(super) fn is_forwarding(name: &str) -> bool {
     ) || (name.contains('_') && is_forwarding(&name.replace('_', "-")))
 }
 
+fn overrides_method(name: &str) -> bool {
+    matches!(name, "x-http-method-override" | "x-http-method" | "x-method-override")
+        || (name.contains('_') && overrides_method(&name.replace('_', "-")))
+}
+
 impl Traits {
     /// `has_body` is whether anything follows the request's head.
     pub fn scan(request: &Request, route: &Route, has_body: bool) -> Traits {
@@ -87,9 +92,7 @@ impl Traits {
                 "range" => traits.ranged = true,
                 "via" => traits.via = true,
                 "if-match" | "if-unmodified-since" => traits.bypass = Some(Bypass::Precondition),
-                "x-http-method-override" | "x-http-method" | "x-method-override" => {
-                    traits.bypass = Some(Bypass::Method)
-                }
+                other if overrides_method(other) => traits.bypass = Some(Bypass::Method),
                 "cache-control" => {
                     traits.no_store = fields::lists(&request.headers, name, "no-store");
                     traits.only_if_cached = fields::lists(&request.headers, name, "only-if-cached");

@@ -149,7 +149,7 @@ impl Waiter<'_> {
             }
             (Outcome::Streaming(head, stream), own) => {
                 self.check(flight, head, own.is_some())?;
-                Box::pin(self.follow(head, stream, own)).await?
+                Box::pin(self.follow(head, stream, own)).await
             }
             (Outcome::Failed(failure), own) => match (fallback(), own) {
                 (Some(entry), _) => {
@@ -256,7 +256,7 @@ impl Waiter<'_> {
     }
 
     /// Answers from a body that is still arriving.
-    async fn follow(&mut self, head: &Arc<Entry>, stream: &Arc<Stream>, mut own: Option<Own>) -> Option<Reply> {
+    async fn follow(&self, head: &Arc<Entry>, stream: &Arc<Stream>, mut own: Option<Own>) -> Reply {
         let request = &self.read.request;
         let reader = match &mut own {
             Some(Own::Stored(_, reader)) => reader.take(),
@@ -267,11 +267,9 @@ impl Waiter<'_> {
             || (self.read.traits.ranged && request.method == Method::GET && shape != Shape::Unmodified);
         let Some(reader) = reader.filter(|_| !needs_whole) else {
             return match stream.entry().await {
-                Some(entry) => Some(self.filled(&entry, own, false).await),
-                None => {
-                    self.unshared = Some(Refusal::TooLarge);
-                    None
-                }
+                Some(entry) => self.filled(&entry, own, false).await,
+                // Another fill would come to the same end, if the origin ignores ranges.
+                None => self.pass(Refusal::TooLarge.into()).await,
             };
         };
         let mut reply = self.fresh_from_fill(head, own, false);
@@ -283,7 +281,7 @@ impl Waiter<'_> {
             }
             _ => drop(reply.response.headers_mut().remove(header::CONTENT_LENGTH)),
         }
-        Some(reply)
+        reply
     }
 
     async fn overloaded(&self, fallback: Option<Arc<Entry>>, retry_after: Duration) -> Reply {

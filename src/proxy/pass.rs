@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, Response, StatusCode};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
@@ -54,10 +54,13 @@ impl Visit {
         upgrade: Option<OnUpgrade>,
         status: Status,
     ) -> Reply {
-        let mut response = match self.lane.send(request, body).await {
-            Ok(response) => response,
-            Err(error) => return unanswered(&error),
-        };
+        match self.lane.send(request, body).await {
+            Ok(response) => self.passed(response, upgrade, status),
+            Err(error) => unanswered(&error),
+        }
+    }
+
+    fn passed(&self, mut response: Response<Body>, upgrade: Option<OnUpgrade>, status: Status) -> Reply {
         if let Some(client) = upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
             // A stopping node waits for it, so that the origin can end it properly.
             self.proxy.cache.tasks.spawn(tunnel(client, hyper::upgrade::on(&mut response)));
@@ -66,7 +69,7 @@ impl Visit {
     }
 
     /// The origin may carry out a write after its client has gone, and the purge must follow all the same.
-    pub(super) async fn write(&self, request: Request, body: Body) -> Reply {
+    pub(super) async fn write(&self, request: Request, body: Body, upgrade: Option<OnUpgrade>) -> Reply {
         if let Err(reply) = self.take_rate().await {
             return reply;
         }
@@ -86,7 +89,7 @@ impl Visit {
             answer
         });
         match (Lasting { work: Some(work), visit: self }).await {
-            Ok(response) => Reply::passed(response, Status::Method),
+            Ok(response) => self.passed(response, upgrade, Status::Method),
             Err(error) => unanswered(&error),
         }
     }

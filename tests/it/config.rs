@@ -163,3 +163,21 @@ fn values_read_the_environment_as_plain_text() {
     let call = origin.last_request();
     assert_eq!([call.header("x-set"), call.header("x-fallback")], [Some("a-x: {y} #z-b"), Some("none")]);
 }
+
+#[test]
+fn slips_of_editors_and_pastes_are_named() {
+    for (contents, line, cause) in [
+        ("origin: http://a\ndefaults:\n\tttl: 5s\n", 3, "indented with a tab"),
+        ("origin: http://a\ndefaults:\n  ttl: 5s\n\tstale: 5s\n", 4, "indented with a tab"),
+        ("origin:\u{a0}http://a\n", 1, "non-breaking space"),
+        ("origin:\u{a0}http://a\n\n# more\ndefaults: {}\n", 1, "non-breaking space"),
+        ("origin: http://a\nlisten:\u{a0}127.0.0.1:1\n", 2, "non-breaking space"),
+        ("origin: http://a\ndefaults:\n  ttl:\u{a0}5s\n", 3, "non-breaking space"),
+        ("```yaml\norigin: http://a\n```\n", 1, "Markdown fence"),
+        ("origin: http://a\n```\n", 2, "Markdown fence"),
+    ] {
+        let words = [&format!("site.yaml:{line}:"), cause];
+        assert_refused(&check(contents), &words);
+        assert_refused(&check(format!("\u{feff}{}", contents.replace('\n', "\r\n"))), &words);
+    }
+}

@@ -5,6 +5,7 @@ mod codings;
 mod conformance;
 mod directives;
 mod framing;
+mod hits;
 mod http2;
 mod manual;
 mod origins;

@@ -255,3 +255,25 @@ fn url_that_starts_to_vary_stops_sharing_its_entry() {
         assert_eq!(fleet[node].get_with("/a", &[("X-Colour", colour)]).text(), colour);
     }
 }
+
+/// An origin that prefers Forwarded takes the first of each pair for plain http, or for the Host.
+#[test]
+fn forwarded_that_hides_the_scheme_or_the_host_gets_its_own_entry() {
+    let origin = Origin::caching("max-age=60");
+    let node = Node::start(&origin, "");
+
+    for ingress in [("X-Forwarded-Proto", "https"), ("X-Forwarded-Host", "www.test")] {
+        assert!(node.get_with("/a", &[ingress, ("Forwarded", "for=192.0.2.1")]).is_stored());
+        assert!(node.get_with("/a", &[ingress, ("Forwarded", "for=192.0.2.2")]).is_hit());
+        assert!(node.get_with("/a", &[ingress]).is_stored());
+    }
+}
+
+#[test]
+fn method_override_spelled_for_cgi_fills_nothing() {
+    let origin = Origin::caching("max-age=60");
+    let node = Node::start(&origin, "");
+
+    node.get_with("/a", &[("X_HTTP_Method_Override", "HEAD")]);
+    assert_eq!(node.get("/a").text(), "v2");
+}

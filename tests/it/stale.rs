@@ -219,3 +219,20 @@ fn refresh_with_a_cut_body_leaves_the_good_copy() {
         response.text() == "whole"
     });
 }
+
+#[test]
+fn refresh_that_one_clients_header_spoils_leaves_the_copy_to_the_others() {
+    let origin = Origin::start(|call| match call.header("x-padding") {
+        Some(_) => Reply::status(431),
+        None => Reply::ok().cache("max-age=0, stale-while-revalidate=600"),
+    });
+    let node = Node::start(&origin, "");
+    node.get("/a");
+
+    eventually("two refreshes were turned down", || {
+        let response = node.get_with("/a", &[("X-Padding", "long")]);
+        assert_eq!((response.status, &*response.text()), (200, "v1"));
+        origin.calls("/a") >= 3
+    });
+    assert!(node.get("/a").is_hit());
+}

@@ -172,3 +172,15 @@ fn origin_that_never_compresses_is_left_alone() {
         assert_eq!((response.header("content-encoding"), response.header("vary")), (None, None));
     }
 }
+
+#[test]
+fn null_response_in_place_of_a_gzip_page_serves_every_client() {
+    let origin = Origin::start(|_| Reply::status(404).header("Content-Encoding", "gzip").body("opaque"));
+    let node = Node::start(&origin, "routes: [{path: /page, null_ttl: 5m, null_response: {status: 200, body: none}}]");
+
+    for codings in ["gzip", "", "br"] {
+        let response = accepting(&node, codings).send();
+        assert_eq!((response.status, &*response.text(), response.header("content-encoding")), (200, "none", None));
+    }
+    assert_eq!(origin.total_calls(), 1);
+}

@@ -136,3 +136,12 @@ fn part_that_passed_through_is_never_stored_as_the_whole() {
     assert_answer(node.get("/file"), 200, BODY);
     assert!(ranged(&node, "bytes=0-2").send().is_hit());
 }
+
+#[test]
+fn range_that_the_origin_ignores_on_a_long_body_of_unknown_length_costs_one_more_fetch() {
+    let origin = Origin::start(|_| Reply::ok().cache("max-age=60").chunk(BODY));
+    let node = Node::start(&origin, "limits: {entry_size: 20B}");
+
+    assert_answer(ranged(&node, "bytes=0-").send(), 200, BODY);
+    assert_eq!(origin.total_calls(), 2);
+}

@@ -109,3 +109,17 @@ fn long_poll_and_event_stream_end_with_their_clients() {
     drop((stream, poll));
     assert_eq!([events.rest(), silent.rest()], ["", ""]);
 }
+
+/// As `docker attach` and `kubectl exec` ask for theirs.
+#[test]
+fn post_can_open_a_tunnel() {
+    let (origin, node) = Manual::with_node();
+    let request = node.request("POST", "/attach").header("Connection", "Upgrade").header("Upgrade", "tcp");
+    let mut client = request.begin();
+    let (mut peer, _) = origin.accept();
+    peer.say("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\nhello.");
+
+    assert_eq!(client.finish().status, 101);
+    client.write("hi.");
+    assert_eq!([peer.until("."), client.socket().until(".")], ["hi.", "hello."]);
+}
