@@ -174,16 +174,16 @@ impl Fill {
             },
             Err(refusal) => (refusal, response),
         };
-        // A refresh carries one client's headers. That the origin cannot take them says nothing against the copy.
-        if matches!(self.order.cause, Cause::Refresh(_))
-            && blames_request(status)
-            && self.flight.previous().is_some_and(|entry| entry.is_usable(clock::now()))
-        {
+        let own = self.own_response(response, &asked);
+        // A fill carries one client's headers. That the origin cannot take them says nothing of the key or its copy.
+        if blames_request(status) && self.order.cause != Cause::Job {
+            self.count_refusal(refusal);
             self.will_release();
-            self.end(Outcome::Again, None);
+            let serves = self.flight.previous().is_some_and(|entry| entry.is_usable(clock::now()));
+            let guarded = self.order.is_guarded();
+            self.end(if serves { Outcome::Again } else { Outcome::Unshared { refusal, guarded } }, own);
             return HAND_BACK;
         }
-        let own = self.own_response(response, &asked);
         if refusal == Refusal::Partial && asked.verbatim {
             // The whole could have been stored, so the next request fills it properly.
             self.note_storable();
@@ -277,10 +277,14 @@ impl Fill {
         streak.extend();
     }
 
+    fn count_refusal(&self, refusal: Refusal) {
+        METRICS.not_stored.with_label_values(&[self.order.lane.route.name.as_str(), refusal.into()]).inc();
+    }
+
     pub fn not_stored(&self, refusal: Refusal) -> Settlement {
         self.will_release();
         self.refuse(refusal);
-        METRICS.not_stored.with_label_values(&[self.order.lane.route.name.as_str(), refusal.into()]).inc();
+        self.count_refusal(refusal);
         // What a guarded request is told says nothing of what others would be.
         let ending = if self.order.is_guarded() { Ending::HandedBack } else { Ending::Unshared(refusal) };
         Settlement::Release(ending, self.flight.previous())

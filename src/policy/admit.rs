@@ -188,10 +188,11 @@ fn check_sharing(route: &Route, answer: Answer, directives: &Directives, overrid
         (Refusal::NoStore, directives.no_store && !impersonal && !directives.must_understand),
         (Refusal::Private, directives.private && !impersonal),
         (Refusal::SetCookie, headers.contains_key(header::SET_COOKIE)),
-        // Any client can bring these about with a header that is not in the key.
+        // Any client can bring these about with something that is not in the key. RFC 6585 bans storing 429 and 511.
         (
             Refusal::Status,
-            !answer.empty && (blames_request(status) || matches!(status.as_u16(), ..200 | 401..=403 | 407 | 409)),
+            !answer.empty
+                && (blames_request(status) || matches!(status.as_u16(), ..200 | 401..=403 | 407 | 409 | 429 | 511)),
         ),
         (Refusal::Status, directives.must_understand && !understood),
         (

@@ -28,9 +28,6 @@ pub struct Directives {
 
 impl Directives {
     pub fn of(headers: &HeaderMap) -> Directives {
-        if let Some(directives) = Self::cdn(headers) {
-            return directives;
-        }
         let mut general = Directives::default();
         for member in fields::list(headers, header::CACHE_CONTROL) {
             general.add(fields::pair(member));
@@ -43,6 +40,15 @@ impl Directives {
         }
         if !headers.contains_key(header::CACHE_CONTROL) {
             general.no_cache = fields::lists(headers, header::PRAGMA, "no-cache");
+        }
+        if let Some(mut cdn) = Self::cdn(headers) {
+            // With no lifetime it gives no leave to store, and a route's ttl must not get past a ban that way.
+            if cdn.max_age.or(cdn.s_maxage).is_none() {
+                cdn.private |= general.private;
+                cdn.no_store |= general.no_store;
+                cdn.no_cache |= general.no_cache;
+            }
+            return cdn;
         }
         match Self::surrogate(headers) {
             // Surrogate-Control has no words for who may see a response, so those still come from Cache-Control.

@@ -270,3 +270,19 @@ fn herd_on_an_expired_entry_revalidates_once() {
     assert!(finish_all(herd).iter().all(|r| r.status == 200 && r.text() == "v1"));
     assert_eq!(origin.calls("/a"), 2);
 }
+
+#[test]
+fn one_clients_bad_header_does_not_stop_a_later_herd_from_collapsing() {
+    let gate = Gate::closed();
+    let origin = Origin::start(move |call| match call.header("x-padding") {
+        Some(_) => Reply::status(431),
+        None => Reply::ok().cache("max-age=60").after(gate),
+    });
+    let node = Node::start(&origin, "");
+    assert_eq!(node.get_with("/a", &[("X-Padding", "long")]).status, 431);
+
+    let herd = node.request("GET", "/a").herd(10);
+    node.await_waiters(10);
+    gate.open();
+    assert_eq!(texts(herd), ["v2"; 10]);
+}

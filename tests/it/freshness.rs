@@ -190,3 +190,12 @@ fn jitter_spreads_lifetimes_and_only_shortens_them() {
         assert!(ttls.len() > 40, "{ttls:?}");
     }
 }
+
+/// An application may put one Cache-Control on all that it sends.
+#[test]
+fn one_clients_429_is_not_stored_whatever_it_states() {
+    let origin = Origin::start(|call| Reply::status(if call.number == 1 { 429 } else { 200 }).cache("max-age=60"));
+    let node = Node::start(&origin, "");
+
+    assert_eq!([node.get("/a").status, node.get("/a").status], [429, 200]);
+}

@@ -45,7 +45,8 @@ fn routes_lifetimes_are_for_successes_and_missing_items_only() {
         admitted(&with_ttl(), "", status, "", &moment()).map(|entry| entry.fresh_until().since(moment().now).as_secs())
     };
     assert_eq!([200, 204, 404, 410].map(lifetime), [Ok(60), Ok(60), Ok(10), Ok(10)]);
-    assert_eq!([201, 301, 429, 500].map(lifetime), [Err(Refusal::NoFreshness); 4]);
+    assert_eq!([201, 301, 500].map(lifetime), [Err(Refusal::NoFreshness); 3]);
+    assert_eq!([429, 511].map(lifetime), [Err(Refusal::Status); 2]);
     assert_eq!(refusal(&route(), "", 200, "Last-Modified: Mon, 01 Jan 2001 00:00:00 GMT"), Some(Refusal::NoFreshness));
 }
 

@@ -83,3 +83,14 @@ fn successful_write_purges_the_urls_that_it_names_on_its_own_host() {
         assert!(elsewhere.send().is_hit(), "{answer}");
     }
 }
+
+#[test]
+fn gateway_field_without_a_lifetime_does_not_let_a_routes_ttl_past_a_ban() {
+    let origin =
+        Origin::start(|call| Reply::ok().cache(&call.target[1..]).header("CDN-Cache-Control", "stale-if-error=60"));
+    let node = Node::start(&origin, "defaults: {ttl: 60s}");
+
+    for (target, second) in [("/private", "v2"), ("/no-store", "v2"), ("/no-cache", "v2"), ("/public", "v1")] {
+        assert_eq!([node.get(target).text(), node.get(target).text()], ["v1", second], "{target}");
+    }
+}
