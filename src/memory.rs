@@ -53,7 +53,9 @@ pub struct Memory {
     nulls: Cache<Id, Slot>,
     /// Keys whose last answer could not be shared, apart for guarded requests.
     unshared: Cache<(Id, bool), (Refusal, Time)>,
-    unreported: ArrayQueue<(Bytes, std::sync::Weak<Entry>)>,
+    /// Few sets of names are in use, and sharing them keeps them in the CPU's cache.
+    varies: moka::sync::Cache<String, Arc<Vary>>,
+    unreported: ArrayQueue<(Box<[u8]>, std::sync::Weak<Entry>)>,
     has_nulls: AtomicBool,
     unlisted_seen: AtomicI64,
     swept: AtomicI64,
@@ -89,6 +91,7 @@ impl Memory {
                 .max_capacity(MOST_UNSHARED)
                 .eviction_policy(EvictionPolicy::lru())
                 .build_with_hasher(Default::default()),
+            varies: moka::sync::Cache::new(64),
             unreported: ArrayQueue::new(MOST_UNREPORTED),
             has_nulls: false.into(),
             unlisted_seen: i64::MIN.into(),
@@ -132,7 +135,7 @@ impl Memory {
         if entry.id != key {
             let names = entry.about().vary;
             if !matches!(self.get(key), Some(Slot::Varies(known)) if known.as_str() == names) {
-                own.insert(key, Slot::Varies(Vary::parse(names).into()));
+                own.insert(key, Slot::Varies(self.varies.get_with_by_ref(names, || Vary::parse(names).into())));
                 forget(other, key);
             }
         }
@@ -193,7 +196,7 @@ impl Memory {
         // The queue is told of the first. If it is full, that hit goes uncounted.
         if before == 0
             && (self.unreported.is_full()
-                || self.unreported.push((entry.encoded_about(), Arc::downgrade(entry))).is_err())
+                || self.unreported.push((entry.encoded_about().into(), Arc::downgrade(entry))).is_err())
         {
             entry.take_hits();
         }
@@ -201,7 +204,7 @@ impl Memory {
     }
 
     /// The hits since the last call, each count with the encoded [`crate::policy::About`] of its entry.
-    pub fn take_hits(&self) -> impl Iterator<Item = (Bytes, u32)> {
+    pub fn take_hits(&self) -> impl Iterator<Item = (Box<[u8]>, u32)> {
         let unreported = std::iter::from_fn(|| self.unreported.pop()).take(self.unreported.len());
         unreported.map(|(about, entry)| (about, entry.upgrade().map_or(1, |entry| entry.take_hits())))
     }

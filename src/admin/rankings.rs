@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -83,7 +82,7 @@ impl Admin {
     }
 
     async fn report_hits(&self) {
-        let mut counts: foldhash::HashMap<Bytes, u64> = Default::default();
+        let mut counts: foldhash::HashMap<Box<[u8]>, u64> = Default::default();
         self.proxy
             .cache
             .memory

@@ -1,5 +1,7 @@
 //! The headers of a request on its way to the origin.
 
+use std::cell::RefCell;
+use std::net::IpAddr;
 use std::sync::LazyLock;
 
 use http::Version;
@@ -14,6 +16,11 @@ const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto")
 
 /// This process's name in Via.
 static PSEUDONYM: LazyLock<String> = LazyLock::new(|| format!("herdgate-{:08x}", rand::random::<u32>()));
+
+thread_local! {
+    /// A sidecar has few peers, and spelling an address costs more than the rest of these headers.
+    static LAST_PEER: RefCell<(Option<IpAddr>, String)> = RefCell::default();
+}
 
 /// Whether the request has been through this very node.
 pub fn has_looped(headers: &HeaderMap) -> bool {
@@ -54,7 +61,12 @@ pub fn prepare(request: &mut Request, origin: &HttpOrigin) {
     }
 
     if let Some(peer) = request.peer {
-        join(headers, FORWARDED_FOR, ", ", &[&peer.to_string()]);
+        LAST_PEER.with_borrow_mut(|(known, text)| {
+            if known.replace(peer) != Some(peer) {
+                *text = peer.to_string();
+            }
+            join(headers, FORWARDED_FOR, ", ", &[text]);
+        });
     }
     let version = match request.version {
         Version::HTTP_10 => "1.0 ",

@@ -41,6 +41,9 @@ impl Directives {
         if !headers.contains_key(header::CACHE_CONTROL) {
             general.no_cache = fields::lists(headers, header::PRAGMA, "no-cache");
         }
+        if !headers.keys().any(|name| matches!(name.as_str(), "cdn-cache-control" | "surrogate-control")) {
+            return general;
+        }
         if let Some(mut cdn) = Self::cdn(headers) {
             // With no lifetime it gives no leave to store, and a route's ttl must not get past a ban that way.
             if cdn.max_age.or(cdn.s_maxage).is_none() {

@@ -18,6 +18,7 @@ const IN_USE_WITHIN: Duration = Duration::from_secs(30);
 
 /// Part of stored format 1: the order and types of the fields are fixed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[repr(Rust, packed(4))]
 pub struct Facts {
     /// Tells one fetch of a key from another.
     pub version: u64,
@@ -100,14 +101,15 @@ pub enum Listing {
 }
 
 /// The response never changes. The atomics are this node's notes on it.
+///
+/// With the counts of an `Arc` it fills the allocator's class of 160 bytes exactly.
 #[derive(Debug)]
 pub struct Entry {
     pub id: Id,
     pub facts: Facts,
     pub body: Bytes,
-    /// [`About`], then the header fields, in one allocation: a header map costs over 100 bytes a field.
-    pub(super) head: Bytes,
-    pub(super) fields_at: u32,
+    /// The length of the [`About`], that, and the header fields. A header map would cost over 100 bytes a field.
+    head: Box<[u8]>,
     born: Time,
     expires: Time,
     stale_ms: u32,
@@ -131,6 +133,14 @@ fn span(millis: u32) -> Duration {
     Duration::from_millis(millis.into())
 }
 
+pub(super) fn decode_fields(mut rest: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    std::iter::from_fn(move || {
+        let field;
+        (field, rest) = postcard::take_from_bytes(rest).ok()?;
+        Some(field)
+    })
+}
+
 impl Entry {
     pub(super) fn new<'a>(
         id: Id,
@@ -141,16 +151,17 @@ impl Entry {
         body: Bytes,
     ) -> Entry {
         let mut head = super::stored::append(Vec::with_capacity(512), about);
-        let fields_at = head.len() as u32;
-        head = fields.fold(head, |head, field| super::stored::append(head, &field));
-        Entry::from_parts(id, facts, lifetimes, (Bytes::copy_from_slice(&head), fields_at), body)
+        let fields_at = head.len();
+        head = fields
+            .fold(head, |head, (name, value)| super::stored::append(head, &(name, serde_bytes::Bytes::new(value))));
+        Entry::from_parts(id, facts, lifetimes, head.split_at(fields_at), body)
     }
 
     pub(super) fn from_parts(
         id: Id,
         facts: Facts,
         lifetimes: &Lifetimes,
-        (head, fields_at): (Bytes, u32),
+        (about, fields): (&[u8], &[u8]),
         body: Bytes,
     ) -> Entry {
         let &Lifetimes { born, fresh_until, expires, lead, .. } = lifetimes;
@@ -160,8 +171,7 @@ impl Entry {
             id,
             facts,
             body,
-            head,
-            fields_at,
+            head: [&(about.len() as u32).to_le_bytes(), about, fields].concat().into(),
             born,
             expires,
             stale_ms: millis(lifetimes.stale),
@@ -180,39 +190,37 @@ impl Entry {
 
     /// The same head with its body, and none of the notes.
     pub fn with_body(&self, body: Bytes) -> Entry {
-        Entry::from_parts(self.id, self.facts, &self.lifetimes(), (self.head.clone(), self.fields_at), body)
+        Entry::from_parts(self.id, self.facts, &self.lifetimes(), self.head(), body)
     }
 
     pub fn status(&self) -> StatusCode {
         StatusCode::from_u16(self.facts.status).unwrap_or(StatusCode::BAD_GATEWAY)
     }
 
+    /// The encoded [`About`], and the encoded header fields.
+    pub(super) fn head(&self) -> (&[u8], &[u8]) {
+        let split = self.head.split_first_chunk();
+        split.and_then(|(length, rest)| rest.split_at_checked(u32::from_le_bytes(*length) as usize)).unwrap_or_default()
+    }
+
     pub fn about(&self) -> About<'_> {
-        About::decode(&self.head).unwrap_or_default()
+        About::decode(self.encoded_about()).unwrap_or_default()
     }
 
-    /// For [`About::decode`]. It does not keep the body alive.
-    pub fn encoded_about(&self) -> Bytes {
-        self.head.slice(..self.fields_at as usize)
-    }
-
-    pub(super) fn fields(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        let mut rest = self.head.get(self.fields_at as usize..).unwrap_or_default();
-        std::iter::from_fn(move || {
-            let field;
-            (field, rest) = postcard::take_from_bytes(rest).ok()?;
-            Some(field)
-        })
+    /// For [`About::decode`].
+    pub fn encoded_about(&self) -> &[u8] {
+        self.head().0
     }
 
     pub fn field(&self, name: &HeaderName) -> Option<&[u8]> {
-        self.fields().find(|(stored, _)| *stored == name.as_str().as_bytes()).map(|(_, value)| value)
+        decode_fields(self.head().1).find(|(stored, _)| *stored == name.as_str().as_bytes()).map(|(_, value)| value)
     }
 
     pub fn append_headers(&self, headers: &mut HeaderMap) {
-        for (name, value) in self.fields() {
+        let fields = Bytes::copy_from_slice(self.head().1);
+        for (name, value) in decode_fields(&fields) {
             if let (Ok(name), Ok(value)) =
-                (HeaderName::from_lowercase(name), HeaderValue::from_maybe_shared(self.head.slice_ref(value)))
+                (HeaderName::from_lowercase(name), HeaderValue::from_maybe_shared(fields.slice_ref(value)))
             {
                 // A map that is full drops the field, where `append` would panic.
                 let _ = headers.try_append(name, value);

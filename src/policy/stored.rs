@@ -98,7 +98,7 @@ fn unseal(value: &[u8]) -> Option<&[u8]> {
 
 /// `stamp` is how far the purge log had been applied before the fetch began.
 pub fn encode(entry: &Entry, stamp: Position) -> Vec<u8> {
-    let lifetimes = entry.lifetimes();
+    let (lifetimes, (about, fields)) = (entry.lifetimes(), entry.head());
     let ms = |span: Duration| span.as_millis() as u64;
     let record = Record {
         id: entry.id,
@@ -109,8 +109,8 @@ pub fn encode(entry: &Entry, stamp: Position) -> Vec<u8> {
         stale_ms: ms(lifetimes.stale),
         stale_if_error_ms: ms(lifetimes.stale_if_error),
         lead_ms: ms(lifetimes.lead),
-        fields_at: entry.fields_at,
-        head: &entry.head,
+        fields_at: about.len() as u32,
+        head: &[about, fields].concat(),
         body: &entry.body,
     };
     seal(entry.facts.version, &record, entry.size())
@@ -119,7 +119,8 @@ pub fn encode(entry: &Entry, stamp: Position) -> Vec<u8> {
 /// Reads the value of a key that expires at `expires`. Anything unknown, damaged or stored under another id is `None`.
 pub fn decode(value: &[u8], id: Id, expires: Time) -> Option<(Entry, Position)> {
     let record: Record = postcard::from_bytes(unseal(value)?).ok()?;
-    About::decode(record.head.get(..record.fields_at as usize)?)?;
+    let head = record.head.split_at_checked(record.fields_at as usize)?;
+    About::decode(head.0)?;
     let status = StatusCode::from_u16(record.facts.status).ok()?;
     if record.id != id || status.is_informational() {
         return None;
@@ -134,7 +135,6 @@ pub fn decode(value: &[u8], id: Id, expires: Time) -> Option<(Entry, Position)> 
         lead: ms(record.lead_ms),
     };
     // Copies, because the value is a slice of a connection's read buffer.
-    let head = (Bytes::copy_from_slice(record.head), record.fields_at);
     Some((Entry::from_parts(id, record.facts, &lifetimes, head, Bytes::copy_from_slice(record.body)), record.stamp))
 }
 

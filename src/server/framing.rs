@@ -6,8 +6,6 @@
 #[cfg(test)]
 mod tests;
 
-use std::io::BufRead;
-
 use crate::policy::fields;
 
 pub const LARGEST_HEAD: usize = 64 * 1024;
@@ -46,7 +44,7 @@ impl Framing {
         while self.next != Next::Lost {
             let skipped = self.skip.min(bytes.len() as u64);
             (self.skip, bytes) = (self.skip - skipped, &bytes[skipped as usize..]);
-            let Some(end) = line_end(bytes) else {
+            let Some(end) = memchr::memchr(b'\n', bytes) else {
                 if self.partial.len() + bytes.len() > LARGEST_HEAD {
                     (self.next, self.partial) = (Next::Lost, Vec::new());
                     break;
@@ -103,12 +101,6 @@ impl Framing {
             Next::Trailer | Next::Lost => self.next,
         }
     }
-}
-
-/// `skip_until` looks at a word at a time, where `position` would look at each byte.
-fn line_end(bytes: &[u8]) -> Option<usize> {
-    let last = { bytes }.skip_until(b'\n').ok()?.checked_sub(1)?;
-    (bytes[last] == b'\n').then_some(last)
 }
 
 /// `None` for a field that does not frame the body, and `Some(None)` for one that does so in a way that is refused.

@@ -61,7 +61,7 @@ fn nonsense_under_a_valid_checksum_is_refused_or_safe_to_use() {
 
         if let Some((read, _)) = decode(&value, entry.id, entry.expires()) {
             assert!(value[0] == FORMAT && !read.status().is_informational() && !read.is_usable(entry.expires()));
-            assert!(read.headers().len() <= read.fields().count());
+            assert!(read.headers().len() <= crate::policy::entry::decode_fields(read.head().1).count());
             assert!(
                 Job::for_entry(&read.about())
                     .and_then(|job| job.request())
