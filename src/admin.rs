@@ -24,7 +24,7 @@ use crate::config::{self, Address};
 use crate::fleet::Unavailable;
 use crate::policy::Priority;
 use crate::proxy::Proxy;
-use crate::purge::{Purged, Source};
+use crate::purge::{PurgeRequest, Purged, Source};
 
 const LARGEST_BODY: usize = 1 << 20;
 const BODY_WITHIN: Duration = Duration::from_secs(10);
@@ -177,18 +177,16 @@ impl Admin {
     }
 
     async fn purge(&self, request: Request<Body>) -> Answer {
+        let request: PurgeRequest = json_body(request).await?;
+        let dry_run = request.dry_run;
         let unlogged = |Unavailable| {
+            if dry_run {
+                return Unavailable.into();
+            }
             let cause = "Redis was not reached. A purge is applied on this node and will be logged when Redis is back; retry to be sure";
             Refused(StatusCode::SERVICE_UNAVAILABLE, cause.into())
         };
-        match self
-            .proxy
-            .purger
-            .submit(json_body(request).await?, Source::Admin)
-            .await
-            .map_err(bad_request)?
-            .map_err(unlogged)?
-        {
+        match self.proxy.purger.submit(request, Source::Admin).await.map_err(bad_request)?.map_err(unlogged)? {
             Purged::Counted(entries) => ok(&json!({"dry_run": true, "entries": entries})),
             Purged::Done { confirmations, queued } => {
                 let mut answer = json!(confirmations);
