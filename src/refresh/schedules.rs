@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Refresher;
@@ -11,6 +11,7 @@ use super::queue::Task;
 use crate::{clock, config};
 
 const RELOADS_NOTICED_WITHIN: Duration = Duration::from_millis(250);
+const JOINS_WITHIN: Duration = Duration::from_secs(5);
 
 impl Refresher {
     /// Keeps one timer for each refresher of the current config. A reload leaves the unchanged ones running.
@@ -35,6 +36,11 @@ impl Refresher {
     }
 
     async fn keep_schedule(self: Arc<Refresher>, schedule: Arc<config::Refresher>) {
+        // Or each new pod that is slow to join, as after a long purge log, would fetch every URL for itself.
+        let started = Instant::now();
+        while self.cache.redis.is_some() && self.cache.fleet().is_none() && started.elapsed() < JOINS_WITHIN {
+            sleep(Duration::from_millis(20)).await;
+        }
         let mut first = true;
         loop {
             let by_fleet = match self.cache.fleet() {

@@ -133,3 +133,18 @@ refreshers:
     assert!(browser("POST", "/find").json(&serde_json::json!({})).send().is_hit());
     assert_eq!(origin.total_calls(), 2);
 }
+
+#[test]
+fn node_that_is_slow_to_join_does_not_run_the_schedule_for_itself() {
+    let origin = Origin::caching("max-age=600");
+    let mut fleet = Fleet::start(1, &origin, "refreshers: [{urls: ['http://shop.test/a'], every: 1h}]");
+    origin.await_calls("/a", 1);
+    let relay = crate::support::Relay::to(fleet.redis.addr());
+    relay.cut();
+    fleet.nodes.push(fleet.builder().config(&relay.redis_config()).start());
+    relay.restore();
+    fleet.await_joined();
+    super::refresh(&fleet[1], "/last", "low");
+    origin.await_calls("/last", 1);
+    assert_eq!(origin.calls("/a"), 1);
+}
