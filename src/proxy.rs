@@ -114,7 +114,10 @@ impl Visit {
     async fn admit(&self, request: Request, traits: Traits, mut body: Body, upgrade: Option<OnUpgrade>) -> Reply {
         let (cache, route) = (&self.proxy.cache, &self.lane.route);
         // Anyone can claim to be the kubelet, but only a request that came straight here may be believed.
-        if traits.bypass == Some(Bypass::Probe) && !request.headers.contains_key("x-forwarded-for") {
+        if traits.bypass == Some(Bypass::Probe)
+            && !request.headers.contains_key("x-forwarded-for")
+            && cache.spares_probe(&self.lane, &request)
+        {
             return self.forward(request, body, None, Status::Bypass(Bypass::Probe.into())).await;
         }
         let writes = !request.method.is_safe() && !route.reads(&request.method);

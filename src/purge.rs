@@ -62,6 +62,8 @@ pub struct Purger {
     logs_all_writes: AtomicBool,
     /// Set when Redis may have lost entries that this node still holds.
     redis_lost: AtomicBool,
+    /// Set when the others have gone on without hearing that this node holds entries that Redis lacks.
+    unheard: AtomicBool,
     reclaim_due: Notify,
 }
 
@@ -75,6 +77,7 @@ impl Purger {
             applied: watch::Sender::default(),
             logs_all_writes: false.into(),
             redis_lost: false.into(),
+            unheard: false.into(),
             reclaim_due: Notify::new(),
         }
     }

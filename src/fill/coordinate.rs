@@ -41,6 +41,7 @@ impl Fill {
             let ended = fleet.ending(&lease);
             lookup.stamp = Some(self.stamp.position);
             lookup.heeds_backoff = self.flight.previous().is_some_and(|entry| entry.serves_on_error(clock::now()));
+            lookup.for_client = self.flight.awaited.initialized();
             let found = fleet.look_up(&lease, &lookup).await;
             lookup.replicas = None;
             match found {

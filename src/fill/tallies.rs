@@ -10,10 +10,12 @@ use super::{Cache, Lane};
 use crate::clock;
 use crate::fleet::Tallying;
 use crate::policy::window::{Tally, Window};
-use crate::policy::{Counted, Id, Request, Time};
+use crate::policy::{Counted, Id, RateLimit, RateLimitBy, Request, Time};
 
 /// Past this, the clients that were seen longest ago are forgotten.
 const MOST_BYTES: u64 = 8 << 20;
+/// Twice what a kubelet sends when all three kinds of probe have the shortest period.
+const PROBES: Window = Window { max: 60, per: Duration::from_secs(10) };
 
 #[derive(Default)]
 struct Local {
@@ -89,6 +91,20 @@ impl Cache {
             Box::pin(self.tally(id, &limit.windows, &limit.windows, action)).await.map_or(Ok(()), Err)?;
         }
         Ok(())
+    }
+
+    /// Whether a probe is among the few from its address that no limit applies to. Counted on this node only,
+    /// since one kubelet probes many pods.
+    pub fn spares_probe(&self, lane: &Lane, request: &Request) -> bool {
+        let limit = RateLimit { by: RateLimitBy::Ip, count: Counted::Requests, windows: vec![PROBES] };
+        let id = Id::of(&[b"probe", limit.tally_id(&lane.route, request, &[]).as_bytes()]);
+        let (local, now) = (self.tallies.local(id, &limit.windows), clock::now());
+        let tally = &mut local.lock().tally;
+        let spared = tally.wait(&limit.windows, now).is_none_or(|wait| wait.is_zero());
+        if spared {
+            tally.add(&limit.windows, now);
+        }
+        spared
     }
 
     /// For a read that is about to go to the origin. Whether it is a null shows only afterwards.

@@ -2,7 +2,7 @@
 //!
 //! Its steps are [`Fill::coordinate`], [`Fill::fetch`] and [`Fill::receive`], and then it settles its lease.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use http_body_util::BodyExt;
 use tokio::sync::oneshot;
@@ -82,10 +82,13 @@ impl Fill {
         }
         self.leased = held.is_some();
         let (settlement, relayed) = match &held {
-            Some((fleet, lease)) => tokio::select! {
-                rest = Box::pin(self.fetch()) => rest,
-                never = Box::pin(keep(fleet, lease)) => never,
-            },
+            Some((fleet, lease)) => {
+                let kept = Box::pin(keep(fleet, lease, Arc::downgrade(&self.flight)));
+                tokio::select! {
+                    rest = Box::pin(self.fetch()) => rest,
+                    never = kept => never,
+                }
+            }
             None => Box::pin(self.fetch()).await,
         };
         if let Some((fleet, lease)) = &held {
@@ -168,10 +171,13 @@ impl Drop for Fill {
     }
 }
 
-async fn keep<T>(fleet: &Fleet, lease: &Lease) -> T {
+/// The flight is held weakly, because its holders are counted as waiters.
+async fn keep<T>(fleet: &Fleet, lease: &Lease, flight: Weak<Flight>) -> T {
     loop {
         sleep(Lease::RENEWED_EVERY).await;
-        let _ = fleet.renew(lease).await;
+        if let (Ok(true), Some(flight)) = (fleet.renew(lease).await, flight.upgrade()) {
+            let _ = flight.awaited.set(());
+        }
     }
 }
 

@@ -55,6 +55,8 @@ pub struct Lookup {
     pub beaten: String,
     /// The caller has a copy to serve, so it leaves a key alone whose fetch has just failed.
     pub heeds_backoff: bool,
+    /// A client waits, which the lease's holder is told.
+    pub for_client: bool,
     /// The route's rule, for a look that a replica may answer.
     pub replicas: Option<Replicas>,
 }
@@ -168,6 +170,7 @@ impl Fleet {
             .text(&lookup.awaited)
             .text(&lookup.beaten)
             .flag(lookup.heeds_backoff)
+            .flag(lookup.for_client)
             .pace(if lookup.awaited.is_empty() { Pace::Urgent } else { Pace::Patient });
         // Counting lifetimes from before the call errs towards less life.
         let asked = clock::now();
@@ -215,6 +218,7 @@ impl Fleet {
         Ok(Stored { version, entry: entry.map(|(entry, stamp)| (Box::new(entry), stamp)) })
     }
 
+    /// True if a client on another node waits for the lease.
     pub async fn renew(&self, lease: &Lease) -> Result<bool> {
         let call = Call::script(&RENEW, [lease.place.of(lease.id, "lease"), lease.place.ids()]);
         Ok(self.link.send(call.text(lease.id).text(&lease.token).ms(Lease::LASTS)).await?.int()? == 1)
@@ -286,13 +290,13 @@ impl Fleet {
         Ok(self.link.send(Call::exists(ids).pace(Pace::Urgent)).await?.int()? != 0)
     }
 
-    /// Frees the memory of an entry that is purged.
-    pub async fn reclaim(&self, summary: &Summary) -> Result<()> {
+    /// Frees the memory of an entry that is purged. With `forgets`, [`Fleet::knows_of`] stops counting it.
+    pub async fn reclaim(&self, summary: &Summary, forgets: bool) -> Result<()> {
         let (about, id, version) = (summary.about(), summary.id, summary.facts.version);
         let place = self.place(about.target);
         let call =
             Call::script(&RECLAIM, [place.of(id, "stale"), place.of(id, "fresh"), place.of(id, "lease"), place.ids()]);
-        self.link.send(call.text(id).bytes(version.to_be_bytes().to_vec()).pace(Pace::Bulk(0))).await?;
+        self.link.send(call.text(id).bytes(version.to_be_bytes().to_vec()).flag(forgets).pace(Pace::Bulk(0))).await?;
         self.unindex(id, version, &about).await
     }
 }

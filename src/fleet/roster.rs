@@ -40,6 +40,8 @@ pub struct Beat {
     pub head: Position,
     /// Some node may hold entries that Redis has no trace of.
     pub unlisted: bool,
+    /// How long ago the log's epoch began.
+    pub epoch_age: Duration,
 }
 
 impl Fleet {
@@ -54,7 +56,7 @@ impl Fleet {
         let call = Call::script(&BEAT, ["log", "roster", "unlisted"].map(|name| self.keys.fleet(name)));
         let call =
             call.text(&self.node).text(report.applied).text(if left { "left" } else { "" }).flag(report.has_unlisted);
-        let [head, unlisted, listed] = self.link.send(call.text(known_size).ms(MEMBER_FOR)).await?.array()?;
+        let [head, unlisted, listed, age] = self.link.send(call.text(known_size).ms(MEMBER_FOR)).await?.array()?;
 
         let mut roster = self.roster.lock();
         // The others cannot be called silent for a time in which this node was not listening.
@@ -77,7 +79,7 @@ impl Fleet {
             }
             roster.members.retain(|_, member| asked < member.seen + MEMBER_FOR);
         }
-        Ok(Beat { head: head.parse()?, unlisted: unlisted.int()? == 1 })
+        Ok(Beat { head: head.parse()?, unlisted: unlisted.int()? == 1, epoch_age: age.span()? })
     }
 
     /// Ends this node's membership, so that purges do not wait for it.

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
 use tokio::time::sleep;
@@ -24,6 +24,8 @@ const TURN: Duration = Duration::from_millis(2);
 struct Follower {
     epochs: Epochs,
     unsettled_until: Time,
+    /// After a return, until this node has had time to learn what Redis lost in its absence.
+    returning_until: Time,
     last_beat: Time,
     joined: bool,
 }
@@ -46,6 +48,11 @@ impl Purger {
             let beat = fleet.beat(self.report(), !follower.joined).await?;
             let (applied, now) = (purges.position(), clock::now());
             let lost = applied.epoch != 0 && beat.head.epoch != applied.epoch;
+            // A restart or a failover keeps all nodes away alike, and ends with a new epoch.
+            if applied.epoch != 0 && now.since(follower.last_beat).min(beat.epoch_age) > UNSETTLED {
+                follower.returning_until = now + UNSETTLED;
+                self.unheard.store(true, Relaxed);
+            }
             if fleet.take_loss() {
                 self.note_loss(follower);
             }
@@ -91,6 +98,7 @@ impl Purger {
     fn note_loss(&self, follower: &mut Follower) {
         follower.unsettled_until = clock::now() + UNSETTLED;
         self.redis_lost.store(true, Relaxed);
+        self.unheard.fetch_or(clock::now() < follower.returning_until, Release);
         self.cache.memory.purges.sweep_due.notify_one();
     }
 

@@ -1,7 +1,7 @@
 //! Frees the memory of purged and expired entries, here and in Redis. No answer depends on it.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -11,7 +11,7 @@ use super::Purger;
 use crate::clock;
 use crate::fleet::{Fleet, Unavailable};
 use crate::memory::Stamp;
-use crate::policy::{Listing, Selector, Verdict};
+use crate::policy::{About, Listing, Selector, Verdict};
 
 const SWEPT_EVERY: Duration = Duration::from_secs(2);
 /// Once a node is joined, an entry that was fetched without a lease stays fresh for between this many seconds.
@@ -31,14 +31,19 @@ impl Purger {
     }
 
     fn sweep_once(&self) {
+        let unheard = self.unheard.swap(false, Acquire);
         let (now, joined, lost) = (clock::now(), self.cache.fleet().is_some(), self.redis_lost.swap(false, Relaxed));
-        self.cache.memory.sweep(now, |entry| match entry.listing() {
-            Listing::Listed if lost => entry.set_listing(Listing::Unlisted),
-            Listing::Blind if joined => {
+        self.cache.memory.sweep(now, |entry| {
+            if lost && entry.listing() == Listing::Listed {
+                entry.set_listing(Listing::Unlisted);
+            }
+            if unheard && entry.listing() == Listing::Unlisted {
+                entry.set_listing(Listing::Blind);
+            }
+            if joined && entry.listing() == Listing::Blind {
                 entry.shorten(now + Duration::from_secs_f64(rand::random_range(BLIND_FOR)));
                 entry.set_listing(Listing::Unlisted);
             }
-            _ => {}
         });
         self.cache.memory.usage();
     }
@@ -68,8 +73,13 @@ impl Purger {
         };
         fleet.visit(selectors, collect).await?;
         let more = purged.len() == RECLAIMED_AT_ONCE;
-        let mut reclaimed =
-            stream::iter(purged).map(|summary| async move { fleet.reclaim(&summary).await }).buffer_unordered(32);
+        let reclaim = |summary: crate::policy::stored::Summary| async move {
+            // Nodes may hold earlier copies with other tags. Unless those are purged too, a write must still be logged.
+            let untagged = About { tags: Vec::new(), ..summary.about() };
+            let forgets = purges.verdict_in_redis(&untagged, summary.stamp, stamp) == Verdict::Purged;
+            fleet.reclaim(&summary, forgets).await
+        };
+        let mut reclaimed = stream::iter(purged).map(reclaim).buffer_unordered(32);
         while let Some(result) = reclaimed.next().await {
             result?;
         }

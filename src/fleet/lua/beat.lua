@@ -24,4 +24,4 @@ if redis.call('HLEN', roster) ~= tonumber(known_size) then
     end
   end
 end
-return {epoch .. '-' .. digits(number), unsure and 1 or 0, members}
+return {epoch .. '-' .. digits(number), unsure and 1 or 0, members, time - math.floor(epoch / 1000)}

@@ -1,6 +1,6 @@
 -- Finds an entry, or else takes its lease, or else says who has it.
 local stale, fresh, lease, vary, ids = unpack(KEYS)
-local id, names, known, largest, token, stamp, lease_ms, awaited, beaten, heeds_backoff = unpack(ARGV)
+local id, names, known, largest, token, stamp, lease_ms, awaited, beaten, heeds_backoff, for_client = unpack(ARGV)
 
 local stored_names = redis.call('GET', vary)
 -- Names that are not text could not be sent back as they are. The next commit replaces them.
@@ -26,7 +26,7 @@ local sound = outcome or left <= tonumber(lease_ms)
 if holder and sound and holder ~= token and holder ~= beaten and left > 0 then
   if not outcome then
     -- A full server refuses the mark, and the caller polls.
-    redis.pcall('HSET', lease, 'waited', 1)
+    redis.pcall('HSET', lease, 'waited', 1, for_client == '1' and 'client' or 'waited', 1)
     return {id, 'held', holder, holder_stamp or ''}
   end
   if holder == awaited or (heeds_backoff == '1' and outcome:sub(1, 6) == 'failed') then

@@ -1,11 +1,11 @@
--- Extends a lease that the caller still holds.
+-- Extends a lease that the caller still holds. Returns 1 if a client on another node waits for it.
 local lease, ids = unpack(KEYS)
 local id, token, lease_ms = unpack(ARGV)
 
-local holder, outcome = unpack(redis.call('HMGET', lease, 'token', 'outcome'))
+local holder, outcome, client = unpack(redis.call('HMGET', lease, 'token', 'outcome', 'client'))
 if holder ~= token or outcome then
   return 0
 end
 redis.call('PEXPIRE', lease, lease_ms)
 keep(ids, id, lease_ms, now())
-return 1
+return client and 1 or 0

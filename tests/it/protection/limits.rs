@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::{await_total, refresh};
 use crate::purge::{purge, warm};
-use crate::support::{Connection, Fleet, Gate, Node, Origin, Reply, Response, eventually, finish_all};
+use crate::support::{Connection, Fleet, Gate, Node, Origin, Reply, Response, eventually, finish_all, outlive};
 
 /// Holds everything under `/held`.
 fn origin(gate: Gate) -> Origin {
@@ -198,4 +198,38 @@ routes: [{path: /health, cache: false}]";
         assert_eq!(node.get_with(target, &[probe]).status, 200, "{target}");
     }
     assert_eq!(node.get_with("/a", &[probe, ("X-Forwarded-For", "192.0.2.1")]).status, 429);
+}
+
+#[test]
+fn flood_that_claims_to_be_probes_meets_the_limits() {
+    let origin = origin(Gate::closed());
+    let node = Node::start(&origin, "defaults: {rate_limit: {windows: [{max: 1, per: 1h}]}}");
+    let (mut client, probe) = (node.connect(), node.request("GET", "/a").header("User-Agent", "kube-probe/1.34"));
+    let passed = (0..500).take_while(|_| client.send(&probe).status == 200).count();
+    assert!((61..500).contains(&passed), "{passed} passed");
+}
+
+#[test]
+fn client_on_another_node_makes_a_background_fill_urgent() {
+    let (first, rest) = (Gate::closed(), Gate::closed());
+    let origin = Origin::start(move |call| {
+        Reply::ok().cache("max-age=600").after(if call.target == "/first" { first } else { rest })
+    });
+    let mut fleet = Fleet::start(1, &origin, "limits: {node_fills: 1, queue_wait: 1m}");
+    let _first = fleet[0].begin("/first");
+    await_total(&origin, 1);
+    refresh(&fleet[0], "/wanted", "low");
+    eventually("the job has its lease", || fleet.redis.keys("*:lease").len() == 2);
+    fleet.add("");
+    let mut waiting = fleet[1].begin("/wanted");
+    fleet[1].await_waiters(1);
+    // The holder hears of the client when it next renews the lease.
+    outlive(2);
+    let _later = fleet[0].begin("/later");
+    eventually("the later client has its lease", || fleet.redis.keys("*:lease").len() == 3);
+    first.open();
+    await_total(&origin, 2);
+    assert_eq!(origin.last_request().target, "/wanted");
+    rest.open();
+    assert_eq!(waiting.finish().text(), "v1");
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{alone_and_in_a_fleet, log_length, purge, refetched, warm};
-use crate::support::{Call, Fleet, Gate, Node, Origin, Reply, eventually, texts};
+use crate::support::{Call, Fleet, Gate, Node, Origin, Relay, Reply, eventually, outlive, texts};
 
 /// A write gets the status and the header that it asks for. A read is tagged with its target.
 fn answer(call: &Call) -> Reply {
@@ -144,4 +144,40 @@ fn write_with_no_answer_purges_because_it_may_have_happened() {
     node.get("/a");
     assert_eq!(node.request("PUT", "/a").body("").send().status, 502);
     assert_eq!(node.get("/a").text(), "v3");
+}
+
+#[test]
+fn write_reaches_an_older_copy_after_the_newer_one_was_purged_by_its_tag() {
+    let origin =
+        Origin::start(|call| Reply::ok().cache("max-age=600").header("Cache-Tag", format!("t{}", call.number)));
+    let fleet = Fleet::start(2, &origin, "");
+    warm(&fleet.nodes, &["/a"]);
+    fleet[0].admin_post("/refresh", json!({"urls": ["http://shop.test/a"]}));
+    eventually("the new copy is listed", || fleet[0].admin_get("/entries?tag=t2").json()["total"] == 1);
+    purge(&fleet[0], json!({"tags": ["t2"]}));
+    eventually("its body is reclaimed", || fleet.redis.keys("*:stale").is_empty());
+    fleet[0].request("PUT", "/a").body("").send();
+    await_log(&fleet[0]);
+    fleet.nodes.iter().for_each(|node| assert_ne!(node.get("/a").text(), "v1"));
+}
+
+#[test]
+fn node_that_returns_cuts_short_the_copies_whose_writes_may_have_gone_unlogged() {
+    let origin = Origin::start(answer);
+    let mut fleet = Fleet::start(1, &origin, "");
+    let relay = Relay::to(fleet.redis.addr());
+    fleet.add(&relay.redis_config());
+    warm(&fleet.nodes[1..], &["/a"]);
+    relay.cut();
+    fleet.redis.run(&["FLUSHALL"]);
+    // For a few seconds after a loss every write is logged, and for a few more a skipped one is remembered.
+    outlive(7);
+    fleet[0].request("PUT", "/a").body("").send();
+    outlive(5);
+    relay.restore();
+    fleet[1].await_redis(true);
+    eventually("the copy is gone or soon will be", || {
+        let response = fleet[1].get("/a");
+        response.text() != "v1" || response.ttl() <= 30
+    });
 }
