@@ -172,7 +172,7 @@ impl Metrics {
         for result in ["ok", "error"] {
             metrics.reloads.with_label_values(&[result]);
         }
-        for source in ["admin", "write", "database", "reload", "fleet"] {
+        for source in ["admin", "write", "database", "fleet"] {
             metrics.purges.with_label_values(&[source]);
         }
         metrics.config_ok.set(1);

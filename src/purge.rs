@@ -22,7 +22,7 @@ use crate::fill::Cache;
 use crate::fleet::{Fleet, Record, Report, Unavailable};
 use crate::memory::Pending;
 use crate::metrics::METRICS;
-use crate::policy::{Position, Purge, Selector};
+use crate::policy::{Position, Purge};
 use crate::refresh::Refresher;
 use outbox::Outbox;
 
@@ -40,7 +40,6 @@ pub enum Source {
     Admin,
     Write,
     Database,
-    Reload,
     Fleet,
 }
 
@@ -122,11 +121,6 @@ impl Purger {
         }
         let (confirmed, unconfirmed) = fleet.confirmations(logged);
         Ok(Confirmations { confirmed, unconfirmed })
-    }
-
-    /// Keys do not name the origin, since each node of a fleet may have its own address for one service.
-    pub async fn forget_origin(&self) {
-        let _ = self.purge(vec![Purge { selector: Selector::Everything, soft: false }], Source::Reload).await;
     }
 
     fn apply(&self, purges: &[Purge], source: Source) -> Pending {

@@ -97,7 +97,7 @@ impl Server {
         lasting.spawn(port.clone().watch());
         lasting.spawn(admin_port.clone().watch());
         if let Some((source, text)) = reloads {
-            lasting.spawn(reload::follow(cache.clone(), proxy.purger.clone(), source, text)?);
+            lasting.spawn(reload::follow(cache.clone(), source, text)?);
         }
         if let Some(fleet) = &cache.redis {
             let joined = async {

@@ -12,17 +12,11 @@ use crate::config::{Config, ConfigError, Source};
 use crate::events::{self, Kind};
 use crate::fill::{Cache, Site};
 use crate::metrics::METRICS;
-use crate::purge::Purger;
 
 const POLL: Duration = Duration::from_millis(500);
 
 /// `text` is what the running config was parsed from. The future runs until it is dropped.
-pub fn follow(
-    cache: Arc<Cache>,
-    purger: Arc<Purger>,
-    source: Source,
-    text: String,
-) -> std::io::Result<impl Future<Output = ()>> {
+pub fn follow(cache: Arc<Cache>, source: Source, text: String) -> std::io::Result<impl Future<Output = ()>> {
     let mut hangups = signal(SignalKind::hangup())?;
     Ok(async move {
         // A pipe is empty the second time, and with flags that is a valid config.
@@ -38,7 +32,7 @@ pub fn follow(
             let Ok(current) = tokio::task::spawn_blocking(move || reader.read()).await else { return };
             // A file that is being written may parse, and mean something else, so it must read the same twice.
             if asked || (current != tried && current == previous) {
-                reload(&cache, &purger, &source, &current).await;
+                reload(&cache, &source, &current);
                 tried = current.clone();
             }
             previous = current;
@@ -46,7 +40,7 @@ pub fn follow(
     })
 }
 
-async fn reload(cache: &Cache, purger: &Purger, source: &Source, text: &Result<String, ConfigError>) {
+fn reload(cache: &Cache, source: &Source, text: &Result<String, ConfigError>) {
     let running = cache.site.load_full();
     let build = || -> anyhow::Result<_> {
         let mut config = source.parse(&text.clone()?)?;
@@ -58,11 +52,7 @@ async fn reload(cache: &Cache, purger: &Purger, source: &Source, text: &Result<S
     let result = if built.is_ok() { "ok" } else { "error" };
     let detail = match built {
         Ok((site, kept)) => {
-            let moved = running.lanes.iter().any(|lane| site.supersedes(lane));
             cache.site.store(site.into());
-            if moved {
-                purger.forget_origin().await;
-            }
             // A route that is gone would keep its last value for ever.
             METRICS.breaker_open.reset();
             if kept.is_empty() {

@@ -193,20 +193,3 @@ fn config_from_a_pipe_is_kept() {
     await_log(&process, "cannot be read again");
     assert_eq!(status.send().status, 401);
 }
-
-#[test]
-fn entries_of_the_previous_origin_or_account_are_not_served() {
-    let named = |name: &'static str| {
-        Origin::start(move |call| {
-            Reply::ok().cache("max-age=600").body(format!("{name}{}", call.header("x-key").unwrap_or_default()))
-        })
-    };
-    let (old, new) = (named("old"), named("new"));
-    let fleet = Fleet::start(1, &old, "");
-    assert_eq!(fleet[0].get("/a").text(), "old");
-
-    change(&fleet[0], &format!("origin: {{url: '{}'}}", new.url()));
-    assert_eq!(fleet[0].get("/a").text(), "new");
-    change(&fleet[0], "origin: {headers: {X-Key: er}}");
-    assert_eq!(fleet[0].get("/a").text(), "newer");
-}
