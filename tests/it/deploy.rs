@@ -5,11 +5,9 @@ mod nginx;
 mod snippets;
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-fn repository() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-}
+use crate::support::repository;
 
 fn shipped_path(name: &str) -> PathBuf {
     repository().join("deploy").join(name)

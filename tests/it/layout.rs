@@ -1,23 +1,20 @@
 //! The shape of the source: imports point one way, and two modules keep to themselves.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use regex_lite::Regex;
 
-fn sources(folder: &Path) -> Vec<PathBuf> {
-    let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
-    let files = paths.flat_map(|path| if path.is_dir() { sources(&path) } else { vec![path] });
-    files.filter(|path| path.extension().is_some_and(|extension| extension == "rs")).collect()
-}
+use crate::support::{repository, walk};
 
 /// Each source file's top-level module, its path and its text.
 fn modules() -> Vec<(String, PathBuf, String)> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let root = repository().join("src");
     let describe = |path: PathBuf| {
         let top = path.strip_prefix(&root).unwrap().iter().next().unwrap().to_str().unwrap().replace(".rs", "");
         (top, path.clone(), std::fs::read_to_string(path).unwrap())
     };
-    sources(&root).into_iter().map(describe).filter(|(top, ..)| top != "lib" && top != "main").collect()
+    let sources = walk(root.clone()).into_iter().filter(|path| path.extension() == Some("rs".as_ref()));
+    sources.map(describe).filter(|(top, ..)| top != "lib" && top != "main").collect()
 }
 
 #[test]

@@ -20,6 +20,7 @@ mod keys;
 mod layout;
 mod lifecycle;
 mod limits;
+mod links;
 mod operations;
 mod protection;
 mod proxying;

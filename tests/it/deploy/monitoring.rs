@@ -8,7 +8,7 @@ use regex_lite::Regex;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{repository, shipped, shipped_path};
+use super::{shipped, shipped_path};
 use crate::support::*;
 
 /// Two nodes, of which the first has done one of everything that makes a series appear.

@@ -4,25 +4,17 @@
 //! a YAML file is herdgate's unless its top-level keys say otherwise.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use regex_lite::Regex;
 use serde::Deserialize;
 use serde_yaml::Value;
 use tempfile::TempDir;
 
-use super::repository;
 use crate::support::*;
 
 /// Keys of Kubernetes, Compose and Prometheus.
 const FOREIGN: [&str; 4] = ["apiVersion", "services", "rule_files", "groups"];
-
-fn walk(path: PathBuf) -> Vec<PathBuf> {
-    match fs::read_dir(&path) {
-        Ok(entries) => entries.flat_map(|entry| walk(entry.unwrap().path())).collect(),
-        Err(_) => vec![path],
-    }
-}
 
 fn fenced(page: &str) -> Vec<String> {
     let fence = Regex::new(r"(?ms)^ *```yaml[^\n]*\n(.*?)^ *```").unwrap();
