@@ -183,7 +183,8 @@ impl Admin {
             if dry_run {
                 return Unavailable.into();
             }
-            let cause = "Redis was not reached. A purge is applied on this node and will be logged when Redis is back; retry to be sure";
+            let cause = "Redis was not reached. A purge is applied on this node \
+                and will be logged when Redis is back; retry to be sure";
             Refused(StatusCode::SERVICE_UNAVAILABLE, cause.into())
         };
         match self.proxy.purger.submit(request, Source::Admin).await.map_err(bad_request)?.map_err(unlogged)? {

@@ -6,6 +6,8 @@ mod databases;
 mod error;
 mod file;
 mod origin;
+mod params;
+mod rate_limits;
 mod redis;
 mod refreshers;
 mod routes;
@@ -121,10 +123,6 @@ impl Source {
         file.apply(self)?;
         let folder = path.and_then(Path::parent).unwrap_or(Path::new(""));
         Config::validate(file, folder).map_err(|invalid| invalid.locate(path, without_bom(text)))
-    }
-
-    pub fn load(&self) -> Result<Config, ConfigError> {
-        self.parse(&self.read()?)
     }
 }
 

@@ -22,7 +22,7 @@ use tokio_util::task::TaskTracker;
 use crate::fleet::Fleet;
 use crate::memory::Memory;
 
-pub use flight::{Cause, Failure, Flight, Joined, Order, Outcome, Own, Source};
+pub use flight::{CameFrom, Cause, Failure, Flight, Joined, Order, Outcome, Own};
 pub use limits::{Overloaded, Urgency};
 pub use site::{Lane, Resolved, Site};
 pub use stream::{Reader, Stream};

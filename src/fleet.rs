@@ -34,12 +34,12 @@ use link::Link;
 use roster::Roster;
 
 pub use entries::{Ending, Found, Lease, Lookup, Stored};
-pub use jobs::{Claim, Claimed, Queue};
+pub use jobs::Claim;
 pub use limits::{Tallying, Ticket};
 pub use log::{Reached, Record};
 pub use rankings::RANKED_PER_MINUTE;
 pub use replicas::Replica;
-pub use roster::{Beat, Report};
+pub use roster::Report;
 
 /// Redis did not answer, or refused. The cause has been logged.
 #[derive(Clone, Copy, Debug, thiserror::Error)]

@@ -19,21 +19,24 @@
 //! | [`config`] | YAML and flags in, validated rules out |
 //! | [`policy`] | the rules of caching, with no I/O |
 
-pub mod admin;
-pub mod body;
+#![allow(rustdoc::private_intra_doc_links, reason = "the table is for readers of the source")]
+
+// Only what the binary and the tests name is public, so that the compiler finds dead code in the rest.
+mod admin;
+mod body;
 pub mod cli;
-pub mod clock;
+mod clock;
 pub mod config;
-pub mod events;
-pub mod fill;
+mod events;
+mod fill;
 pub mod fleet;
-pub mod memory;
-pub mod metrics;
-pub mod origin;
-pub mod pages;
+mod memory;
+mod metrics;
+mod origin;
+mod pages;
 pub mod policy;
-pub mod proxy;
-pub mod purge;
-pub mod refresh;
-pub mod server;
-pub mod tls;
+mod proxy;
+mod purge;
+mod refresh;
+mod server;
+mod tls;

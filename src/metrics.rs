@@ -205,16 +205,16 @@ impl Metrics {
 }
 
 /// Counts as one in a gauge for as long as it lives.
-pub struct Held(&'static IntGauge);
+pub struct Gauged(&'static IntGauge);
 
-impl Held {
-    pub fn new(gauge: &'static IntGauge) -> Held {
+impl Gauged {
+    pub fn new(gauge: &'static IntGauge) -> Gauged {
         gauge.inc();
-        Held(gauge)
+        Gauged(gauge)
     }
 }
 
-impl Drop for Held {
+impl Drop for Gauged {
     fn drop(&mut self) {
         self.0.dec();
     }

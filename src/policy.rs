@@ -1,5 +1,6 @@
 //! The rules of caching, with no I/O, clock or lock: time and randomness are arguments.
 
+mod about;
 mod admit;
 mod client;
 pub mod coding;
@@ -27,9 +28,10 @@ mod url;
 mod vary;
 pub mod window;
 
+pub use about::About;
 pub use admit::{Answer, Moment, Refusal, admit, blames_request, is_failure};
 pub use credentials::{CredentialMode, Credentials, cookie};
-pub use entry::{About, Entry, Listing, State};
+pub use entry::{Entry, Listing, State};
 pub use job::{Job, Priority};
 pub use key::Id;
 pub use purge::{Position, Purge, Selector, Verdict};

@@ -28,7 +28,7 @@ use crate::refresh::Refresher;
 use connection::{Handler, Port};
 use listener::Listener;
 
-/// Clients that arrive first queue in the listener's backlog for this long, so that a new node asks Redis and not the origin.
+/// The first clients wait this long in the listener's backlog, so that a new node asks Redis and not the origin.
 const JOINS_WITHIN: Duration = Duration::from_millis(500);
 /// Inside the 30 s that Kubernetes allows by default.
 const DRAINS_WITHIN: Duration = Duration::from_secs(25);

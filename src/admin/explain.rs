@@ -109,7 +109,8 @@ fn advice(refusal: Refusal) -> Option<&'static str> {
             Some("Have the origin send Cache-Control: max-age=SECONDS, or give the route a ttl (null_ttl for a 404).")
         }
         Refusal::Credentials => Some(
-            "If the answer is the same for everyone, have the origin say public, or set credentials: strip or session_cookies on the route.",
+            "If the answer is the same for everyone, have the origin say public, \
+             or set credentials: strip or session_cookies on the route.",
         ),
         Refusal::SetCookie => Some("If the cookie is not needed here, credentials: strip on the route drops it."),
         Refusal::Expired => Some("A ttl with override: true on the route replaces the origin's Cache-Control."),
@@ -184,7 +185,10 @@ impl Admin {
             Ok((status, Ok(entry))) => {
                 explanation.cacheable = true;
                 let life = span(entry.fresh_until().since(clock::now()));
-                explanation.say(format!("Asked just now, the origin answered {status}. That can be stored, and would be fresh for about {life}."));
+                explanation.say(format!(
+                    "Asked just now, the origin answered {status}. \
+                     That can be stored, and would be fresh for about {life}."
+                ));
                 explanation.describe_sharing(&entry);
             }
             Ok((status, Err(_))) if is_failure(status) => {

@@ -25,7 +25,8 @@ const LARGEST_ANSWER: usize = 64 << 20;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection and output")]
 pub struct Connection {
-    /// A node's admin API: HOST:PORT, a URL or unix:PATH [default: HERDGATE_ADMIN_LISTEN, the config's, or 127.0.0.1:9280]
+    /// A node's admin API: HOST:PORT, a URL or unix:PATH
+    /// [default: HERDGATE_ADMIN_LISTEN, the config's, or 127.0.0.1:9280]
     #[arg(long, env = "HERDGATE_ADMIN", value_name = "ADDR", hide_env_values = true)]
     admin: Option<String>,
     /// The admin token; prefer the variable, since other users can see flags

@@ -87,7 +87,7 @@ pub struct OriginSettings {
     ca_file: Option<Text<String>>,
     /// Default 2s.
     connect_timeout: Option<Text<Duration>>,
-    /// The longest wait for a response's headers once the request is sent, and for each piece of a cached body. Default 30s.
+    /// The longest wait for headers once the request is sent, and for each piece of a cached body. Default 30s.
     timeout: Option<Text<Duration>>,
 }
 

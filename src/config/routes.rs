@@ -7,16 +7,16 @@ use http::StatusCode;
 use http::header::{HeaderName, HeaderValue};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
-use serde::de::{self, MapAccess, SeqAccess, Visitor, value};
 use wildmatch::WildMatch;
 
 use super::error::{At, Invalid};
-use super::file::Window;
+use super::params::PathParam;
+use super::rate_limits::RateLimits;
 use super::schema;
 use super::sql::{QueryParams, SqlSettings};
-use super::values::{FromText, ShortOrLong, Text, variant};
+use super::values::{FromText, Text, variant};
 use crate::policy::tags::{self, Template};
-use crate::policy::{self, Counted, CredentialMode, Credentials, ParamKind, RateLimitBy, Replicas, Route, Router};
+use crate::policy::{self, CredentialMode, Credentials, Replicas, Route, Router};
 
 /// A route, or the defaults that routes inherit.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -29,7 +29,7 @@ pub struct Rules {
     /// Only requests for this host match.
     host: Option<Text<String>>,
     /// What the path's parameters must look like. A mismatch is a 404 that costs no fetch and no entry.
-    params: BTreeMap<String, ShortOrLong<NamedKind, Pattern>>,
+    params: BTreeMap<String, PathParam>,
     /// Answer from a database, as JSON.
     sql: Option<SqlSettings>,
     /// The parameters that an SQL route takes from the query string. Others are ignored.
@@ -100,43 +100,6 @@ struct PurgeOnWrite {
     soft: Text<bool>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct RateLimit {
-    /// ip, header:NAME or cookie:NAME. Default ip.
-    #[serde(default)]
-    by: Text<RateLimitBy>,
-    #[serde(default)]
-    count: Counted,
-    windows: Vec<Window>,
-}
-
-#[derive(JsonSchema)]
-#[serde(untagged)]
-enum RateLimits {
-    One(RateLimit),
-    Many(Vec<RateLimit>),
-}
-
-impl<'de> Deserialize<'de> for RateLimits {
-    fn deserialize<D: de::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct OneOrMany;
-        impl<'de> Visitor<'de> for OneOrMany {
-            type Value = RateLimits;
-            fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-                f.write_str("a mapping with windows, or a list of them")
-            }
-            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<RateLimits, A::Error> {
-                Deserialize::deserialize(value::MapAccessDeserializer::new(map)).map(RateLimits::One)
-            }
-            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<RateLimits, A::Error> {
-                Deserialize::deserialize(value::SeqAccessDeserializer::new(list)).map(RateLimits::Many)
-            }
-        }
-        deserializer.deserialize_any(OneOrMany)
-    }
-}
-
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum CacheMethod {
@@ -162,40 +125,6 @@ impl FromText for CredentialMode {
 
     fn schema(generator: &mut SchemaGenerator) -> Schema {
         schema::or_variable(generator.subschema_for::<Self>())
-    }
-}
-
-pub struct NamedKind(pub ParamKind);
-
-impl FromText for NamedKind {
-    fn from_text(text: &str) -> Result<Self, String> {
-        match text {
-            "int" => Ok(NamedKind(ParamKind::Int)),
-            "decimal" => Ok(NamedKind(ParamKind::Decimal)),
-            "bool" => Ok(NamedKind(ParamKind::Bool)),
-            "uuid" => Ok(NamedKind(ParamKind::Uuid)),
-            "text" => Ok(NamedKind(ParamKind::Text)),
-            _ => Err(format!("expected int, decimal, bool, uuid, text or {{pattern: REGEX}}, not `{text}`")),
-        }
-    }
-
-    fn schema(_: &mut SchemaGenerator) -> Schema {
-        schema::one_of(&["int", "decimal", "bool", "uuid", "text"])
-    }
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Pattern {
-    /// A regular expression that the whole value must match.
-    pattern: Text<regex_lite::Regex>,
-}
-
-impl FromText for regex_lite::Regex {
-    fn from_text(text: &str) -> Result<Self, String> {
-        Self::new(text)
-            .and_then(|_| Self::new(&format!("^(?:{text})$")))
-            .map_err(|error| format!("is not a regular expression: {error}"))
     }
 }
 
@@ -308,15 +237,11 @@ impl Rules {
         route.name = format!("{}{}", route.host.as_deref().unwrap_or_default(), route.path);
         set(&mut route.name, &self.name);
         at.then("name").require(!route.name.is_empty(), "is empty")?;
-        for (name, kind) in &self.params {
+        for (name, param) in &self.params {
             at.then("params")
                 .then(name)
                 .require(path_parameters(&route.path).contains(name), format!("the path has no {{{name}}}"))?;
-            let kind = match kind {
-                ShortOrLong::Short(named) => named.0.0.clone(),
-                ShortOrLong::Long(Pattern { pattern }) => ParamKind::Pattern(pattern.0.clone()),
-            };
-            route.params.push((name.clone(), kind));
+            route.params.push((name.clone(), param.kind()));
         }
         Ok(route)
     }
@@ -368,17 +293,8 @@ impl Rules {
             let tags = templates(&purge.tags, &path_parameters(&route.path), &at.then("purge_on_write").then("tags"))?;
             route.purge_on_write = policy::WritePurge { tags, soft: purge.soft.0 };
         }
-        let at = at.then("rate_limit");
-        match &self.rate_limit {
-            Some(RateLimits::One(limit)) => route.rate_limits = vec![limit.validate(&at)?],
-            Some(RateLimits::Many(limits)) => {
-                route.rate_limits = limits
-                    .iter()
-                    .enumerate()
-                    .map(|(index, limit)| limit.validate(&at.index(index)))
-                    .collect::<Result<_, _>>()?;
-            }
-            None => {}
+        if let Some(limits) = &self.rate_limit {
+            route.rate_limits = limits.validate(&at.then("rate_limit"))?;
         }
         Ok(route)
     }
@@ -394,14 +310,4 @@ fn templates(given: &[Text<Template>], known: &[String], at: &At) -> Result<Vec<
         }
     }
     Ok(values(given))
-}
-
-impl RateLimit {
-    fn validate(&self, at: &At) -> Result<policy::RateLimit, Invalid> {
-        let at = at.then("windows");
-        at.clone()
-            .require((1..=8).contains(&self.windows.len()), "needs 1 to 8 windows, such as [{max: 20, per: 1m}]")?;
-        let windows = self.windows.iter().enumerate().map(|(index, window)| window.validate(&at.index(index)));
-        Ok(policy::RateLimit { by: self.by.0.clone(), count: self.count, windows: windows.collect::<Result<_, _>>()? })
-    }
 }

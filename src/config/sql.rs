@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::Database;
 use super::error::{At, Invalid};
-use super::routes::NamedKind;
+use super::params::NamedKind;
 use super::values::{FromText, ShortOrLong, Text};
 use crate::policy::sql::{Dialect, Param, Query, Returns, Shape, Sql, Statement};
 use crate::policy::tags::{self, Template};

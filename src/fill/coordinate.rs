@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 use super::task::Fill;
-use super::{Cache, Cause, Failure, Outcome, Source};
+use super::{Cache, CameFrom, Cause, Failure, Outcome};
 use crate::clock;
 use crate::fleet::{Ending, Fleet, Found, Lease, Lookup, Stored};
 use crate::memory::Stamp;
@@ -101,7 +101,7 @@ impl Fill {
         };
         // A client that has joined a background fill need not wait for it either.
         if enough || (self.flight.awaited.initialized() && entry.is_usable(now)) {
-            return Err(Outcome::Entry(entry, if waited { Source::Fleet } else { Source::Redis }));
+            return Err(Outcome::Entry(entry, if waited { CameFrom::Fleet } else { CameFrom::Redis }));
         }
         self.flight.set_previous(Some(entry));
         Ok(())

@@ -269,7 +269,8 @@ impl Fill {
             return;
         }
         let streak = order.lane.streaks.of(&order.read, guarded);
-        // In a streak, only keys that someone else has waited for are worth remembering: the fill and its leader hold the flight too.
+        // In a streak, only keys that someone else has waited for are worth remembering.
+        // The fill and its leader hold the flight too.
         let awaited = Arc::strong_count(&self.flight) > 2 + usize::from(self.manner.joinable);
         if !streak.is_long(now) || awaited || matches!(order.cause, Cause::Client(Some(_))) {
             memory.set_unshared(order.id, guarded, Some(refusal), now);

@@ -40,7 +40,7 @@ pub enum Cause {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Source {
+pub enum CameFrom {
     Memory,
     Redis,
     /// Another node's fill, which this one waited for.
@@ -65,7 +65,7 @@ impl From<&origin::Error> for Failure {
 
 #[derive(Clone)]
 pub enum Outcome {
-    Entry(Arc<Entry>, Source),
+    Entry(Arc<Entry>, CameFrom),
     /// An entry whose body is still arriving.
     Streaming(Arc<Entry>, Arc<Stream>),
     /// The responses vary on other fields than the order assumed.
@@ -176,7 +176,8 @@ impl Cache {
         self.flights.0.lock().get(&id)?.previous()
     }
 
-    /// Joins the flight for the order's id, or starts a fill. `previous` is the copy that the order's request could use if it were fresh.
+    /// Joins the flight for the order's id, or starts a fill.
+    /// `previous` is the copy that the order's request could use if it were fresh.
     pub fn fill(self: &Arc<Cache>, order: Order, previous: Option<Arc<Entry>>) -> Joined {
         let guarded = order.is_guarded();
         let (alone, skips) = match order.cause {

@@ -12,7 +12,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::{Cache, Lane};
 use crate::config;
 use crate::fleet::{Fleet, Lease, Tallying, Ticket};
-use crate::metrics::{Held, METRICS};
+use crate::metrics::{Gauged, METRICS};
 use crate::policy::Id;
 use crate::policy::window::Window;
 
@@ -70,7 +70,7 @@ impl Turnstile {
 pub struct Place {
     _node: OwnedSemaphorePermit,
     _fleet: Option<FleetPlace>,
-    _gauge: Held,
+    _gauge: Gauged,
 }
 
 struct FleetPlace {
@@ -128,7 +128,7 @@ impl Cache {
                 Some(limit) => Some(Box::pin(self.take_fleet_place(limits, limit, urgency)).await),
                 None => None,
             };
-            Some(Place { _node: node, _fleet: fleet, _gauge: Held::new(&METRICS.fills) })
+            Some(Place { _node: node, _fleet: fleet, _gauge: Gauged::new(&METRICS.fills) })
         };
         let place = timeout_at(limits.deadline(since), place).await.ok().flatten().ok_or(OVERLOADED)?;
         self.take_rate(lane, urgency, since).await.map(|()| place)

@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::stream::Writer;
 use super::task::{Fill, HAND_BACK, Relay, Rest, Settlement};
-use super::{Failure, Outcome, Own, Source};
+use super::{CameFrom, Failure, Outcome, Own};
 use crate::body::Body;
 use crate::events::{self, Kind};
 use crate::fleet::Ending;
@@ -125,7 +125,7 @@ impl Fill {
     }
 
     fn end_with(&mut self, entry: Arc<Entry>, status: StatusCode, withheld: HeaderMap) {
-        self.end(Outcome::Entry(entry, Source::Origin(status)), Some(Own::Stored(withheld, None)));
+        self.end(Outcome::Entry(entry, CameFrom::Origin(status)), Some(Own::Stored(withheld, None)));
     }
 
     /// Puts the entry in memory, unless a purge or a change of origin has overtaken it.

@@ -17,7 +17,8 @@ use crate::body::BoxError;
 use crate::policy::Entry;
 
 const PIECE: usize = 64 * 1024;
-/// A body that is too large to keep moves at the pace of its slowest reader. One that holds up others for this long is cut off.
+/// A body that is too large to keep moves at the pace of its slowest reader.
+/// One that holds up others for this long is cut off.
 const STALL: Duration = Duration::from_secs(2);
 
 /// The bytes that all fills together may buffer.

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::flight::Manner;
 use super::stream::Writer;
-use super::{Cache, Flight, Order, Outcome, Own, Source};
+use super::{Cache, CameFrom, Flight, Order, Outcome, Own};
 use crate::body::Body;
 use crate::clock;
 use crate::fleet::{Ending, Fleet, Lease};
@@ -70,7 +70,7 @@ impl Fill {
 
     pub async fn run(mut self) {
         if let Some(entry) = self.just_filled() {
-            return self.end(Outcome::Entry(entry, Source::Memory), None);
+            return self.end(Outcome::Entry(entry, CameFrom::Memory), None);
         }
         self.restamp();
         let mut held = None;

@@ -6,8 +6,9 @@ use bytes::Bytes;
 use http::StatusCode;
 use http::header::{self, HeaderMap, HeaderValue};
 
+use super::about::{About, Facts};
 use super::directives::Directives;
-use super::entry::{About, Entry, Facts, Lifetimes};
+use super::entry::{Entry, Lifetimes};
 use super::freshness::{self, Freshness};
 use super::{Read, Route, Time, Vary, coding, fields, range, tags};
 

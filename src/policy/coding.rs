@@ -7,7 +7,7 @@ use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
 use http::header::{self, HeaderMap, HeaderValue};
 
-use super::entry::Facts;
+use super::about::Facts;
 use super::{Answer, Entry, fields};
 
 /// Below this, gzip saves less than a packet.
@@ -54,7 +54,8 @@ pub fn prefers_recoded(entry: &Entry, request: &HeaderMap) -> bool {
         && (entry.facts.gzip || entry.body.len() >= WORTH_COMPRESSING)
 }
 
-/// The entry in the other coding. `None` if its gzip is damaged or unpacks to more than `limit`, or if gzip gains nothing.
+/// The entry in the other coding.
+/// `None` if its gzip is damaged or unpacks to more than `limit`, or if gzip gains nothing.
 pub fn recode(entry: &Entry, limit: usize) -> Option<Entry> {
     let mut headers = entry.headers();
     let mut body = Vec::new();

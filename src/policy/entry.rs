@@ -1,6 +1,5 @@
 //! A stored response with its deadlines.
 
-use std::borrow::Cow;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU32, AtomicU64};
 use std::time::Duration;
@@ -8,64 +7,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::StatusCode;
 use http::header::{HeaderMap, HeaderName, HeaderValue};
-use serde::{Deserialize, Serialize};
 
-use super::job::Recipe;
+use super::about::{About, Facts};
 use super::{Id, Time};
 
 /// A hit this close to the moment of refresh, and in the second half of the lifetime, shows that the entry is in use.
 const IN_USE_WITHIN: Duration = Duration::from_secs(30);
-
-/// Part of stored format 1: the order and types of the fields are fixed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[repr(Rust, packed(4))]
-pub struct Facts {
-    /// Tells one fetch of a key from another.
-    pub version: u64,
-    pub status: u16,
-    pub null: bool,
-    /// Requests with credentials may be given it.
-    pub public: bool,
-    /// It arrived fresh or inside its stale window. Otherwise each use needs the origin's word first.
-    pub shareable: bool,
-    /// Its status and body are the route's `null_response`.
-    pub replaced: bool,
-    pub validator: bool,
-    /// The body is gzip because the fill asked for that.
-    pub gzip: bool,
-    /// A copy in the other coding may be made from it.
-    pub recodable: bool,
-    /// What the origin's `Herdgate-Replicas` asked for.
-    pub replicas: Option<u8>,
-}
-
-/// What purges and listings know an entry by. Part of stored format 1.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct About<'a> {
-    /// Empty when the entry serves every host.
-    pub host: &'a str,
-    /// X-Forwarded-Host, where it differs from the host.
-    pub forwarded_host: &'a str,
-    pub target: &'a str,
-    pub route: &'a str,
-    pub vary: &'a str,
-    #[serde(borrow)]
-    pub tags: Vec<&'a str>,
-    /// Absent when fetching it again would take a credential.
-    #[serde(borrow)]
-    pub recipe: Option<Recipe<'a>>,
-}
-
-impl<'a> About<'a> {
-    pub fn decode(encoded: &'a [u8]) -> Option<About<'a>> {
-        postcard::from_bytes(encoded).ok()
-    }
-
-    pub fn url(&self) -> String {
-        let host = if self.forwarded_host.is_empty() { self.host } else { self.forwarded_host };
-        format!("{host}{}", self.target)
-    }
-}
 
 #[derive(Debug, PartialEq)]
 pub struct Lifetimes {
@@ -365,5 +312,3 @@ impl Entry {
         self.listing.store(listing as u8, Relaxed);
     }
 }
-
-pub(super) type Fields<'a> = Vec<(Cow<'a, str>, Cow<'a, [u8]>)>;

@@ -7,7 +7,6 @@ use http::header::{self, HeaderName, HeaderValue};
 use http::{Method, Version};
 use serde::{Deserialize, Serialize};
 
-use super::entry::Fields;
 use super::{About, Id, Request, Url, stored};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, schemars::JsonSchema)]
@@ -18,6 +17,8 @@ pub enum Priority {
     Normal,
     Low,
 }
+
+type Fields<'a> = Vec<(Cow<'a, str>, Cow<'a, [u8]>)>;
 
 /// The keyed parts of a request, other than its URL. Part of stored format 1.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -12,7 +12,7 @@ use super::tags::{self, Template};
 use super::{Matched, Route, Router, Traits};
 
 pub use params::{BadValue, Param, Shape, Values};
-pub use statement::{Dialect, Slot, Statement};
+pub use statement::{Dialect, Statement};
 
 const IN_VALUE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const IN_PATH: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`').add(b'?').add(b'#');

@@ -12,7 +12,8 @@ use bytes::Bytes;
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
-use super::entry::{Facts, Lifetimes};
+use super::about::Facts;
+use super::entry::Lifetimes;
 use super::{About, Entry, Id, Position, Time};
 
 const FORMAT: u8 = 1;

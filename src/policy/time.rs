@@ -1,3 +1,5 @@
+//! Time as the rules take it: a number that the caller reads from its clock.
+
 use std::ops::{Add, Sub};
 use std::time::Duration;
 

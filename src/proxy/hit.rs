@@ -59,7 +59,8 @@ impl Proxy {
         Some((response, served))
     }
 
-    /// The entry's other coding if the client is to get that, or `Some(None)` for the entry itself. `None` if it takes work.
+    /// The entry's other coding if the client is to get that, or `Some(None)` for the entry itself.
+    /// `None` if it takes work.
     pub(super) fn ready_form(&self, entry: &Entry, read: &Read) -> Option<Option<Arc<Entry>>> {
         let headers = &read.request.headers;
         let recoded = if coding::prefers_recoded(entry, headers) { self.cache.memory.recoded(entry)? } else { None };

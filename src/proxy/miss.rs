@@ -13,9 +13,9 @@ use super::status::{Forward, Reply, Status, Tier};
 use super::{Rejection, Visit};
 use crate::body::Body;
 use crate::clock;
-use crate::fill::{Cause, Flight, Joined, Order, Outcome, Own, Source, Stream};
+use crate::fill::{CameFrom, Cause, Flight, Joined, Order, Outcome, Own, Stream};
 use crate::memory::Found;
-use crate::metrics::{Held, METRICS, Served};
+use crate::metrics::{Gauged, METRICS, Served};
 use crate::policy::{CredentialMode, Entry, Read, Refusal, Vary, coding};
 
 /// Flights that turn out to be for another variant, or overtaken by a purge, before a read fetches alone.
@@ -113,7 +113,7 @@ impl Waiter<'_> {
             cause: Cause::Client(unshared),
         };
         let Joined { flight, own } = cache.fill(order, held);
-        let waiting = Held::new(&METRICS.waiters);
+        let waiting = Gauged::new(&METRICS.waiters);
         if let Some(entry) = failing
             && tokio::time::timeout(PATIENCE_WHEN_FAILING, flight.outcome()).await.is_err()
             && entry.serves_on_error(clock::now())
@@ -140,11 +140,13 @@ impl Waiter<'_> {
             (Outcome::Entry(entry, source), own) => {
                 self.check(flight, entry, own.is_some())?;
                 match source {
-                    Source::Memory | Source::Redis | Source::Fleet if !entry.is_usable(clock::now()) => return None,
-                    Source::Memory => self.hit(entry, Tier::Memory).await,
-                    Source::Redis => self.hit(entry, Tier::Redis).await,
-                    Source::Fleet => self.filled(entry, None, false).await,
-                    Source::Origin(status) => self.filled(entry, own, *status == StatusCode::NOT_MODIFIED).await,
+                    CameFrom::Memory | CameFrom::Redis | CameFrom::Fleet if !entry.is_usable(clock::now()) => {
+                        return None;
+                    }
+                    CameFrom::Memory => self.hit(entry, Tier::Memory).await,
+                    CameFrom::Redis => self.hit(entry, Tier::Redis).await,
+                    CameFrom::Fleet => self.filled(entry, None, false).await,
+                    CameFrom::Origin(status) => self.filled(entry, own, *status == StatusCode::NOT_MODIFIED).await,
                 }
             }
             (Outcome::Streaming(head, stream), own) => {

@@ -12,7 +12,7 @@ use super::status::{Reply, Status};
 use super::{Rejection, Visit};
 use crate::body::Body;
 use crate::fill::{Failure, Urgency};
-use crate::metrics::{Held, METRICS};
+use crate::metrics::{Gauged, METRICS};
 use crate::origin;
 use crate::policy::Request;
 use crate::purge::Write;
@@ -126,7 +126,7 @@ impl<F: Future<Output: Send> + Unpin + Send> Drop for Lasting<'_, F> {
 
 async fn tunnel(client: OnUpgrade, origin: OnUpgrade) {
     if let Ok((client, origin)) = tokio::try_join!(client, origin) {
-        let _open = Held::new(&METRICS.connections);
+        let _open = Gauged::new(&METRICS.connections);
         let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(origin)).await;
     }
 }

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use super::Refresher;
 use super::queue::Task;
 use crate::clock;
-use crate::fill::{self, Cause, Order, Outcome, Resolved, Source};
+use crate::fill::{self, CameFrom, Cause, Order, Outcome, Resolved};
 use crate::fleet::Claim;
 use crate::metrics::METRICS;
 use crate::policy::{Job, Read, Vary};
@@ -121,7 +121,7 @@ impl Refresher {
             };
             let flight = self.cache.fill(order, found.entry).flight;
             let entry = match flight.outcome().await {
-                Outcome::Entry(entry, Source::Origin(_) | Source::Fleet) => entry.clone(),
+                Outcome::Entry(entry, CameFrom::Origin(_) | CameFrom::Fleet) => entry.clone(),
                 Outcome::Streaming(_, stream) => stream.entry().await.ok_or(Retry(retry))?,
                 Outcome::Entry(..) | Outcome::Again => continue,
                 Outcome::Varies(vary) => {

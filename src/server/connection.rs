@@ -29,7 +29,7 @@ use super::watchdog::{Busy, Order, Watchdog, Watched};
 use crate::admin::Admin;
 use crate::body::{Body, BoxError};
 use crate::events::{self, Kind};
-use crate::metrics::{Held, METRICS};
+use crate::metrics::{Gauged, METRICS};
 use crate::policy::{Malformed, fields};
 use crate::proxy::{Handled, Proxy, Rejection};
 
@@ -142,7 +142,7 @@ impl Port {
     }
 
     async fn serve(self: &Arc<Port>, stream: Stream, peer: Option<IpAddr>, watched: Arc<Watched>) {
-        let _counted = matches!(self.handler, Handler::Proxy { .. }).then(|| Held::new(&METRICS.connections));
+        let _counted = matches!(self.handler, Handler::Proxy { .. }).then(|| Gauged::new(&METRICS.connections));
         let service = Requests { port: self.clone(), peer, watched: watched.clone(), count: Cell::new(0) };
         let socket = TokioIo::new(Socket::new(stream, watched.clone()));
         poll_fn(|cx| {

@@ -1,0 +1,56 @@
+//! What is recorded of an entry beside its headers, body and deadlines.
+
+use serde::{Deserialize, Serialize};
+
+use super::job::Recipe;
+
+/// Part of stored format 1: the order and types of the fields are fixed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[repr(Rust, packed(4))]
+pub struct Facts {
+    /// Tells one fetch of a key from another.
+    pub version: u64,
+    pub status: u16,
+    pub null: bool,
+    /// Requests with credentials may be given it.
+    pub public: bool,
+    /// It arrived fresh or inside its stale window. Otherwise each use needs the origin's word first.
+    pub shareable: bool,
+    /// Its status and body are the route's `null_response`.
+    pub replaced: bool,
+    pub validator: bool,
+    /// The body is gzip because the fill asked for that.
+    pub gzip: bool,
+    /// A copy in the other coding may be made from it.
+    pub recodable: bool,
+    /// What the origin's `Herdgate-Replicas` asked for.
+    pub replicas: Option<u8>,
+}
+
+/// What purges and listings know an entry by. Part of stored format 1.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct About<'a> {
+    /// Empty when the entry serves every host.
+    pub host: &'a str,
+    /// X-Forwarded-Host, where it differs from the host.
+    pub forwarded_host: &'a str,
+    pub target: &'a str,
+    pub route: &'a str,
+    pub vary: &'a str,
+    #[serde(borrow)]
+    pub tags: Vec<&'a str>,
+    /// Absent when fetching it again would take a credential.
+    #[serde(borrow)]
+    pub recipe: Option<Recipe<'a>>,
+}
+
+impl<'a> About<'a> {
+    pub fn decode(encoded: &'a [u8]) -> Option<About<'a>> {
+        postcard::from_bytes(encoded).ok()
+    }
+
+    pub fn url(&self) -> String {
+        let host = if self.forwarded_host.is_empty() { self.host } else { self.forwarded_host };
+        format!("{host}{}", self.target)
+    }
+}
