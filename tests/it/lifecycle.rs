@@ -16,16 +16,6 @@ fn health_needs_no_origin_no_redis_and_no_token() {
 }
 
 #[test]
-fn proxy_port_has_no_admin_function() {
-    let origin = Origin::start(|_| Reply::ok());
-    let node = Node::start(&origin, "");
-
-    for path in ["/healthz", "/readyz", "/metrics", "/status"] {
-        assert_eq!(node.get(path).text(), "v1", "{path}");
-    }
-}
-
-#[test]
 fn metrics_count_by_route_and_result_and_hold_no_url() {
     let origin = Origin::start(|call| match call.target.as_str() {
         "/items/mine" => Reply::ok().cache("private"),

@@ -16,7 +16,7 @@ pub fn curl(node: &Node, path: &str, args: &[&str]) -> Vec<u8> {
 }
 
 #[test]
-pub fn curl_reads_pythons_file_server_through_the_cache() {
+fn curl_reads_pythons_file_server_through_the_cache() {
     let (site, port) = (TempDir::new().unwrap(), Port::free());
     let photo: Vec<u8> = (0..500_000).map(|_| rand::random()).collect();
     fs::write(site.path().join("my photo.bin"), &photo).unwrap();

@@ -83,7 +83,9 @@ fn proxy_port_has_no_admin_function() {
     let node = Node::start(&origin, "");
     node.get("/a");
     assert_eq!(node.request("POST", "/purge").json(&json!({"everything": true})).send().text(), "v1");
-    assert_eq!(node.get("/metrics").text(), "v1");
+    for path in ["/healthz", "/readyz", "/metrics", "/status"] {
+        assert_eq!(node.get(path).text(), "v1", "{path}");
+    }
     assert!(node.get("/a").is_hit());
 }
 
