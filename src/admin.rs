@@ -215,7 +215,7 @@ impl Admin {
         let site = self.proxy.cache.site.load_full();
         let jobs = config::jobs_for(&urls, &[], None, &site.config.routes, &site.config.router);
         let jobs = jobs.map_err(|(index, cause)| bad_request(format!("urls[{index}]: {cause}")))?;
-        match self.proxy.refresher.submit(&jobs, priority).await {
+        match self.proxy.refreshes.submit(&jobs, priority).await {
             queued if queued == jobs.len() => Ok(json(StatusCode::ACCEPTED, &json!({"queued": queued}))),
             queued => Err(Refused(
                 StatusCode::SERVICE_UNAVAILABLE,

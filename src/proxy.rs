@@ -24,7 +24,7 @@ use crate::fleet::Tallying;
 use crate::metrics::METRICS;
 use crate::policy::{Bypass, Counted, Job, Read, Request, Traits, Url};
 use crate::purge::Purger;
-use crate::refresh::Refresher;
+use crate::refresh::Refreshes;
 use crate::{clock, origin};
 use status::{Reply, Status};
 
@@ -32,7 +32,7 @@ pub use status::Rejection;
 
 pub struct Proxy {
     pub cache: Arc<Cache>,
-    pub refresher: Arc<Refresher>,
+    pub refreshes: Arc<Refreshes>,
     pub purger: Arc<Purger>,
 }
 

@@ -23,7 +23,7 @@ use crate::fleet::{Fleet, Record, Report, Unavailable};
 use crate::memory::Pending;
 use crate::metrics::METRICS;
 use crate::policy::{Position, Purge};
-use crate::refresh::Refresher;
+use crate::refresh::Refreshes;
 use outbox::Outbox;
 
 pub use request::{PurgeRequest, Purged};
@@ -52,7 +52,7 @@ pub struct Confirmations {
 
 pub struct Purger {
     cache: Arc<Cache>,
-    refresher: Arc<Refresher>,
+    refreshes: Arc<Refreshes>,
     node: String,
     outbox: Mutex<Outbox>,
     /// How far the log has been applied; the default until this node first joins.
@@ -67,10 +67,10 @@ pub struct Purger {
 }
 
 impl Purger {
-    pub fn new(cache: Arc<Cache>, refresher: Arc<Refresher>, node: String) -> Purger {
+    pub fn new(cache: Arc<Cache>, refreshes: Arc<Refreshes>, node: String) -> Purger {
         Purger {
             cache,
-            refresher,
+            refreshes,
             node,
             outbox: Mutex::default(),
             applied: watch::Sender::default(),

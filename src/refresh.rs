@@ -21,7 +21,7 @@ use queue::{Queue, Task};
 /// Refreshes in progress on this node. They also need a place under the fill limits.
 const WORKERS: usize = 128;
 
-pub struct Refresher {
+pub struct Refreshes {
     cache: Arc<Cache>,
     queue: Queue,
     workers: Arc<Semaphore>,
@@ -40,10 +40,10 @@ pub struct Backlog {
     pub overdue: f64,
 }
 
-impl Refresher {
-    pub fn new(cache: Arc<Cache>) -> Refresher {
+impl Refreshes {
+    pub fn new(cache: Arc<Cache>) -> Refreshes {
         let workers = Arc::new(Semaphore::new(WORKERS));
-        Refresher {
+        Refreshes {
             cache,
             queue: Queue::default(),
             workers,
@@ -56,7 +56,7 @@ impl Refresher {
     }
 
     /// Runs until it is dropped.
-    pub async fn run(self: Arc<Refresher>) {
+    pub async fn run(self: Arc<Refreshes>) {
         let _running = self.stopped.clone().drop_guard();
         let mut loops = JoinSet::new();
         loops.spawn(self.clone().work());

@@ -24,7 +24,7 @@ use crate::fill::{Cache, Site};
 use crate::fleet::Fleet;
 use crate::proxy::Proxy;
 use crate::purge::Purger;
-use crate::refresh::Refresher;
+use crate::refresh::Refreshes;
 use connection::{Handler, Port};
 use listener::Listener;
 
@@ -59,10 +59,10 @@ impl Server {
         let node = format!("{}-{:08x}", gethostname::gethostname().to_string_lossy(), rand::random::<u32>());
         let fleet = config.redis.as_ref().map(|redis| Fleet::start(redis, &node)).transpose()?;
         let cache = Arc::new(Cache::new(site, fleet));
-        let refresher = Arc::new(Refresher::new(cache.clone()));
-        let purger = Arc::new(Purger::new(cache.clone(), refresher.clone(), node.clone()));
+        let refreshes = Arc::new(Refreshes::new(cache.clone()));
+        let purger = Arc::new(Purger::new(cache.clone(), refreshes.clone(), node.clone()));
         Ok(Server {
-            proxy: Arc::new(Proxy { cache, refresher, purger }),
+            proxy: Arc::new(Proxy { cache, refreshes, purger }),
             node,
             listener,
             admin_listener,
@@ -109,7 +109,7 @@ impl Server {
         }
         lasting.spawn(admin_port.accept(admin_listener, CancellationToken::new()));
         lasting.spawn(notifications::follow(cache.clone(), proxy.purger.clone(), stopping.clone()));
-        let refreshing = tokio::spawn(proxy.refresher.clone().run());
+        let refreshing = tokio::spawn(proxy.refreshes.clone().run());
         let accepting = tokio::spawn(port.clone().accept(listener, stopping.clone()));
 
         stop.await;

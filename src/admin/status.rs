@@ -12,7 +12,7 @@ impl Admin {
     pub(super) fn status(&self) -> Value {
         let cache = &self.proxy.cache;
         let (size, entries) = cache.memory.usage();
-        let [node, fleet] = self.proxy.refresher.backlogs();
+        let [node, fleet] = self.proxy.refreshes.backlogs();
         let mut nodes = cache.redis.as_ref().map(|fleet| fleet.members()).unwrap_or_default();
         if !nodes.contains(&self.node) {
             nodes.push(self.node.clone());
@@ -49,7 +49,7 @@ impl Admin {
             METRICS.redis_masters_down.set(fleet.masters().iter().filter(|master| !master.up).count() as i64);
             METRICS.hot_entries.set(fleet.hot_entries() as i64);
         }
-        for (queue, backlog) in ["node", "fleet"].into_iter().zip(self.proxy.refresher.backlogs()) {
+        for (queue, backlog) in ["node", "fleet"].into_iter().zip(self.proxy.refreshes.backlogs()) {
             METRICS.queue_depth.with_label_values(&[queue]).set(backlog.depth);
             METRICS.queue_age.with_label_values(&[queue]).set(backlog.overdue);
         }

@@ -19,12 +19,17 @@ impl Script {
     }
 }
 
-/// Joins `lua/prelude.lua` and the named files into a script. With `when_full` it also runs on a server that is out of memory.
+/// Joins `lua/prelude.lua` and the named files into a script.
+/// With `when_full` it also runs on a server that is out of memory.
 macro_rules! script {
     (when_full $($file:literal),+) => { script!(@ "#!lua flags=allow-oom\n", $($file),+) };
     ($($file:literal),+) => { script!(@ "", $($file),+) };
     (@ $flags:literal, $($file:literal),+) => {
-        $crate::fleet::call::Script::new(concat!($flags, include_str!("lua/prelude.lua"), $(include_str!(concat!("lua/", $file, ".lua"))),+))
+        $crate::fleet::call::Script::new(concat!(
+            $flags,
+            include_str!("lua/prelude.lua"),
+            $(include_str!(concat!("lua/", $file, ".lua"))),+
+        ))
     };
 }
 pub(super) use script;

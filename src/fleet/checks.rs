@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::call::{Call, Reply, Script, script};
-use super::connection::{Connection, Failure};
+use super::connection::{Connection, Fault};
 use super::master::{Missed, Shared};
 use super::{Unavailable, replicas};
 use crate::clock;
@@ -20,29 +20,27 @@ const OLDEST_VERSION: u32 = 7;
 /// After a loss, replicas on other masters may outlive their entries by this long.
 const DOUBTED_FOR: Duration = replicas::LONGEST_LIFE;
 
-impl From<Unavailable> for Failure {
-    fn from(_: Unavailable) -> Failure {
-        Failure::Refused("the server's replies are not those of Redis".into())
+impl From<Unavailable> for Fault {
+    fn from(_: Unavailable) -> Fault {
+        Fault::Refused("the server's replies are not those of Redis".into())
     }
 }
 
 /// Fails with the reason why the server is of no use. `key` is one that lies on it.
-pub async fn admit(connection: &Connection, shared: &Shared, key: String) -> Result<(), Failure> {
+pub async fn admit(connection: &Connection, shared: &Shared, key: String) -> Result<(), Fault> {
     let info = connection.ask(&Call::command("INFO", ""), shared.patience()).await?;
-    unfit(info.text()?, shared.clustered).map_or(Ok(()), |reason| Err(Failure::Refused(reason)))?;
+    unfit(info.text()?, shared.clustered).map_or(Ok(()), |reason| Err(Fault::Refused(reason)))?;
     if shared.clustered {
         let state = connection.ask(&Call::command("CLUSTER", "").text("INFO"), shared.patience()).await?;
         if !state.text()?.contains("cluster_state:ok") {
-            return Err(Failure::Refused("the server says that the Cluster is down".into()));
+            return Err(Fault::Refused("the server says that the Cluster is down".into()));
         }
     }
     let call = Call::script(&PERMITTED, [key]).text(shared.keys.channel());
     let Some(denied) = ask_here(connection, shared, &call).await? else { return Ok(()) };
     match denied.text()? {
         "" => Ok(()),
-        denied => {
-            Err(Failure::Refused(format!("the ACL user lacks these commands, or their keys or channel: {denied}")))
-        }
+        denied => Err(Fault::Refused(format!("the ACL user lacks these commands, or their keys or channel: {denied}"))),
     }
 }
 
@@ -65,9 +63,9 @@ fn unfit(info: &str, clustered: bool) -> Option<String> {
 }
 
 /// `None` if the call's slot is leaving this master, or has left.
-async fn ask_here(connection: &Connection, shared: &Shared, call: &Call) -> Result<Option<Reply>, Failure> {
+async fn ask_here(connection: &Connection, shared: &Shared, call: &Call) -> Result<Option<Reply>, Fault> {
     match connection.ask(call, shared.patience()).await {
-        Err(Failure::Refused(error)) if Missed::redirection(&error).is_some() => {
+        Err(Fault::Refused(error)) if Missed::redirection(&error).is_some() => {
             shared.astray.notify_one();
             Ok(None)
         }
@@ -87,7 +85,7 @@ struct Seen {
 }
 
 impl Mark {
-    pub async fn read(&self, connection: &Connection, shared: &Shared, key: String) -> Result<(), Failure> {
+    pub async fn read(&self, connection: &Connection, shared: &Shared, key: String) -> Result<(), Fault> {
         let Some(reply) = ask_here(connection, shared, &Call::script(&MARK, [key])).await? else {
             self.0.lock().doubted_until = clock::now() + DOUBTED_FOR;
             return Ok(());

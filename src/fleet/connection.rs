@@ -49,7 +49,7 @@ impl Settings {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum Fault {
     /// The server answered with this error, or is of no use for this reason.
     #[error("{0}")]
     Refused(String),
@@ -61,40 +61,40 @@ pub enum Failure {
     Broken(String),
 }
 
-impl Failure {
+impl Fault {
     /// An unknown command is quoted with its arguments, which for AUTH are the password.
-    fn refused(error: &str) -> Failure {
-        Failure::Refused(error.split(", with args").next().unwrap_or_default().into())
+    fn refused(error: &str) -> Fault {
+        Fault::Refused(error.split(", with args").next().unwrap_or_default().into())
     }
 
     /// The same, for a connection that has not yet carried a command.
-    pub fn at_first(self) -> Failure {
+    pub fn at_first(self) -> Fault {
         match self {
-            Failure::Closed => Failure::Broken(
+            Fault::Closed => Fault::Broken(
                 "the server hung up on the first commands, as does a TLS port without rediss in the URL, or a \
                  proxy such as Twemproxy that cannot carry them"
                     .into(),
             ),
-            failure => failure,
+            fault => fault,
         }
     }
 }
 
-impl From<fred::error::Error> for Failure {
+impl From<fred::error::Error> for Fault {
     /// fred gives an I/O error only as its `Debug` text.
-    fn from(error: fred::error::Error) -> Failure {
+    fn from(error: fred::error::Error) -> Fault {
         let details = error.details();
         let closed = ["ConnectionReset", "BrokenPipe", "UnexpectedEof", "Connection closed"];
         let after = |label| details.split_once(label).map(|(_, rest): (_, &str)| rest.trim_matches([' ', '"', '}']));
         match error.kind() {
-            ErrorKind::Timeout => Failure::Silent,
-            ErrorKind::Canceled => Failure::Closed,
-            _ if closed.iter().any(|sign| details.contains(sign)) => Failure::Closed,
-            ErrorKind::IO | ErrorKind::Tls => Failure::Broken(match after("InvalidData, error:") {
+            ErrorKind::Timeout => Fault::Silent,
+            ErrorKind::Canceled => Fault::Closed,
+            _ if closed.iter().any(|sign| details.contains(sign)) => Fault::Closed,
+            ErrorKind::IO | ErrorKind::Tls => Fault::Broken(match after("InvalidData, error:") {
                 Some(cause) => format!("TLS failed: {cause}"),
                 None => after("message:").or(after("error:")).unwrap_or(details).into(),
             }),
-            _ => Failure::refused(details),
+            _ => Fault::refused(details),
         }
     }
 }
@@ -106,7 +106,7 @@ pub struct Connection {
 
 impl Connection {
     /// `broken` is cancelled when the connection ends.
-    pub async fn open(settings: &Settings, server: &Server, broken: CancellationToken) -> Result<Connection, Failure> {
+    pub async fn open(settings: &Settings, server: &Server, broken: CancellationToken) -> Result<Connection, Fault> {
         let connection = ConnectionConfig {
             tcp: TcpConfig { nodelay: Some(true), ..Default::default() },
             connection_timeout: PATIENCE,
@@ -120,11 +120,11 @@ impl Connection {
         let connected = timeout(PATIENCE * 2, client.wait_for_connect());
         let (connected, router) =
             tokio::join!(biased; connected, std::future::ready(()).map(|()| AbortOnDropHandle::new(client.connect())));
-        connected.map_or(Err(Failure::Silent), |connected| Ok(connected?)).map_err(|failure| match failure {
-            Failure::Silent | Failure::Closed if settings.tls.is_some() => {
-                Failure::Broken("no TLS session came about: the server is away, or this is not its TLS port".into())
+        connected.map_or(Err(Fault::Silent), |connected| Ok(connected?)).map_err(|fault| match fault {
+            Fault::Silent | Fault::Closed if settings.tls.is_some() => {
+                Fault::Broken("no TLS session came about: the server is away, or this is not its TLS port".into())
             }
-            failure => failure,
+            fault => fault,
         })?;
         let router = tokio::spawn(async move {
             let _cancel = broken.drop_guard();
@@ -137,19 +137,19 @@ impl Connection {
     }
 
     /// Has no deadline, and may never return once the connection has ended.
-    pub async fn send(&self, call: &Call) -> Result<Reply, Failure> {
+    pub async fn send(&self, call: &Call) -> Result<Reply, Fault> {
         match self.command(call, false).await {
-            Err(Failure::Refused(error)) if error.starts_with("NOSCRIPT") => self.command(call, true).await,
+            Err(Fault::Refused(error)) if error.starts_with("NOSCRIPT") => self.command(call, true).await,
             reply => reply,
         }
     }
 
     /// [`Connection::send`] with a deadline.
-    pub async fn ask(&self, call: &Call, limit: Duration) -> Result<Reply, Failure> {
-        timeout(limit, self.send(call)).await.map_err(|_| Failure::Silent)?
+    pub async fn ask(&self, call: &Call, limit: Duration) -> Result<Reply, Fault> {
+        timeout(limit, self.send(call)).await.map_err(|_| Fault::Silent)?
     }
 
-    async fn command(&self, call: &Call, with_source: bool) -> Result<Reply, Failure> {
+    async fn command(&self, call: &Call, with_source: bool) -> Result<Reply, Fault> {
         // fred's futures take 7 KiB, which would be copied with every future that holds one.
         let Some((name, args)) = call.words(with_source) else {
             let data = Box::pin(self.client.exists(call.key())).await?;
@@ -158,12 +158,12 @@ impl Connection {
         match Box::pin(self.client.custom_raw(CustomCommand::new_static(name, ClusterHash::Random, false), args))
             .await?
         {
-            Resp3Frame::SimpleError { data, .. } => Err(Failure::refused(&data)),
+            Resp3Frame::SimpleError { data, .. } => Err(Fault::refused(&data)),
             frame => Ok(Reply(frame)),
         }
     }
 
-    pub async fn subscribe(&self, channel: &str) -> Result<broadcast::Receiver<Message>, Failure> {
+    pub async fn subscribe(&self, channel: &str) -> Result<broadcast::Receiver<Message>, Fault> {
         let messages = self.client.message_rx();
         self.client.subscribe(channel).await?;
         Ok(messages)

@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::call::{Call, Reply};
-use super::connection::{Connection, Failure, PATIENCE, Settings};
+use super::connection::{Connection, Fault, PATIENCE, Settings};
 use super::layout::Slots;
 use super::link::Link;
 use super::{Result, Unavailable};
@@ -76,20 +76,20 @@ impl Finder {
         {
             return Some(slots);
         }
-        let mut failures = Vec::new();
+        let mut faults = Vec::new();
         for server in self.candidates() {
             let asked = match Connection::open(&self.settings, &server, CancellationToken::new()).await {
                 Ok(connection) => self.ask(server.clone(), connection).await,
-                Err(failure) => Err(failure),
+                Err(fault) => Err(fault),
             };
             match asked {
                 Ok(slots) => return Some(slots),
-                Err(failure) => failures.push((server, failure.at_first())),
+                Err(fault) => faults.push((server, fault.at_first())),
             }
         }
         // The same one each time, and one that the server has put into words if there is any.
-        failures.sort_by_key(|(server, failure)| (!matches!(failure, Failure::Refused(_)), server.clone()));
-        failures.first().inspect(|(server, failure)| self.link.notice.report(server, failure));
+        faults.sort_by_key(|(server, fault)| (!matches!(fault, Fault::Refused(_)), server.clone()));
+        faults.first().inspect(|(server, fault)| self.link.notice.report(server, fault));
         None
     }
 
@@ -104,23 +104,23 @@ impl Finder {
         servers
     }
 
-    async fn ask(&mut self, server: Server, connection: Connection) -> std::result::Result<Vec<Slots>, Failure> {
-        let not_a = |kind: &str, failure| match failure {
-            Failure::Refused(error) if error.starts_with("ERR") => {
-                Failure::Refused(format!("this is not a {kind}, as the URL says it is: {error}"))
+    async fn ask(&mut self, server: Server, connection: Connection) -> std::result::Result<Vec<Slots>, Fault> {
+        let not_a = |kind: &str, fault| match fault {
+            Fault::Refused(error) if error.starts_with("ERR") => {
+                Fault::Refused(format!("this is not a {kind}, as the URL says it is: {error}"))
             }
-            failure => failure,
+            fault => fault,
         };
         let slots = if let Deployment::Sentinel(name, _) = &self.url.deployment {
             let call = Call::command("SENTINEL", "").text("GET-MASTER-ADDR-BY-NAME").text(name);
-            let reply = connection.ask(&call, PATIENCE).await.map_err(|failure| not_a("Sentinel", failure))?;
-            named_master(reply).map_err(|_| Failure::Refused(format!("this Sentinel knows no master named {name}")))?
+            let reply = connection.ask(&call, PATIENCE).await.map_err(|fault| not_a("Sentinel", fault))?;
+            named_master(reply).map_err(|_| Fault::Refused(format!("this Sentinel knows no master named {name}")))?
         } else {
             let call = Call::command("CLUSTER", "").text("SLOTS");
-            let reply = connection.ask(&call, PATIENCE).await.map_err(|failure| not_a("Cluster node", failure))?;
+            let reply = connection.ask(&call, PATIENCE).await.map_err(|fault| not_a("Cluster node", fault))?;
             let slots;
             (slots, self.known) =
-                cluster_slots(reply, &server).map_err(|_| Failure::Refused("the Cluster serves no slots".into()))?;
+                cluster_slots(reply, &server).map_err(|_| Fault::Refused("the Cluster serves no slots".into()))?;
             slots
         };
         self.informant = Some((server, connection));

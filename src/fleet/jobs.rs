@@ -74,7 +74,8 @@ impl Queue<'_> {
         Ok(standing)
     }
 
-    /// Queues the refresher's jobs if its period has begun and no other node has. Returns the time until the next period.
+    /// Queues the refresher's jobs if its period has begun and no other node has.
+    /// Returns the time until the next period.
     pub async fn schedule(&self, refresher: &Refresher) -> Result<Duration> {
         let every = refresher.every.as_millis().to_le_bytes();
         let parts: Vec<&[u8]> = refresher.jobs.iter().map(|job| &job.as_bytes()[..]).chain([&every[..]]).collect();

@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::call::{Call, Pace, Reply};
 use super::checks::{self, Mark};
-use super::connection::{Connection, Failure, PATIENCE, Settings};
+use super::connection::{Connection, Fault, PATIENCE, Settings};
 use super::keys::Keys;
 use super::notice::Notice;
 use crate::config::{self, Deployment, Server};
@@ -126,9 +126,9 @@ struct Session {
 }
 
 /// Ends a master's session, also when its supervisor is aborted.
-struct Ending<'a>(&'a Master);
+struct SessionGuard<'a>(&'a Master);
 
-impl Drop for Ending<'_> {
+impl Drop for SessionGuard<'_> {
     fn drop(&mut self) {
         self.0.set_up(false);
         self.0.session.swap(None).inspect(|session| session.broken.cancel());
@@ -191,7 +191,7 @@ impl Master {
                     session.replies.fetch_add(1, Relaxed);
                     METRICS.redis_seconds.observe(started.elapsed().as_secs_f64());
                 }
-                return reply.map_err(|failure| self.fail(&session, failure));
+                return reply.map_err(|fault| self.fail(&session, fault));
             }
             () = deadline => {
                 METRICS.redis_errors.inc();
@@ -199,7 +199,7 @@ impl Master {
                     session.broken.cancel();
                 // Replies to others show a server that is busy, not gone.
                 } else if session.replies.load(Relaxed) == replies && !session.broken.is_cancelled() {
-                    self.trip(Failure::Silent);
+                    self.trip(Fault::Silent);
                     self.suspected.notify_one();
                 }
             }
@@ -208,8 +208,8 @@ impl Master {
         Err(Missed::Unavailable)
     }
 
-    fn fail(&self, session: &Session, failure: Failure) -> Missed {
-        if let Failure::Refused(error) = &failure
+    fn fail(&self, session: &Session, fault: Fault) -> Missed {
+        if let Fault::Refused(error) = &fault
             && let Some(missed) = Missed::redirection(error)
         {
             if matches!(missed, Missed::Moved(_)) {
@@ -218,32 +218,32 @@ impl Master {
             return missed;
         }
         METRICS.redis_errors.inc();
-        match &failure {
-            Failure::Refused(error) if !UNFIT.iter().any(|code| error.starts_with(code)) => {
+        match &fault {
+            Fault::Refused(error) if !UNFIT.iter().any(|code| error.starts_with(code)) => {
                 self.notice.report(&self.server, error);
             }
-            // A late failure of an earlier session says nothing of the present one.
+            // A late fault of an earlier session says nothing of the present one.
             _ if session.broken.is_cancelled() => {}
             _ => {
-                self.trip(failure);
+                self.trip(fault);
                 session.broken.cancel();
             }
         }
         Missed::Unavailable
     }
 
-    async fn open(&self, broken: &CancellationToken) -> Result<Connection, Failure> {
+    async fn open(&self, broken: &CancellationToken) -> Result<Connection, Fault> {
         Connection::open(&self.shared.settings, &self.server, broken.clone()).await
     }
 
-    async fn slow<'a>(&self, session: &'a Session, pace: Pace) -> Result<&'a Connection, Failure> {
+    async fn slow<'a>(&self, session: &'a Session, pace: Pace) -> Result<&'a Connection, Fault> {
         let open = || self.open(&session.broken);
         if matches!(pace, Pace::Bulk(_)) {
             return session.bulk.get_or_try_init(open).await;
         }
         let open_both = || async {
             let (blocking, listener) = tokio::try_join!(open(), open())?;
-            Ok::<_, Failure>((blocking, listen(listener, self.shared.clone()).await?))
+            Ok::<_, Fault>((blocking, listen(listener, self.shared.clone()).await?))
         };
         Ok(&session.blocking.get_or_try_init(open_both).await?.0)
     }
@@ -257,8 +257,8 @@ impl Master {
         }
     }
 
-    fn trip(&self, failure: Failure) {
-        self.notice.report(&self.server, failure);
+    fn trip(&self, fault: Fault) {
+        self.notice.report(&self.server, fault);
         self.set_up(false);
         self.shared.astray.notify_one();
     }
@@ -271,23 +271,23 @@ impl Master {
 
     pub async fn supervise(self: Arc<Master>) {
         loop {
-            let ending = Ending(&self);
-            let Err(failure) = self.run_session().await;
+            let guard = SessionGuard(&self);
+            let Err(fault) = self.run_session().await;
             // A call that broke the session has given the better reason.
             if self.is_up() || self.session.load().is_none() {
-                self.trip(failure);
+                self.trip(fault);
             }
-            drop(ending);
+            drop(guard);
             sleep(Duration::from_millis(rand::random_range(100..400))).await;
         }
     }
 
-    async fn run_session(&self) -> Result<Infallible, Failure> {
+    async fn run_session(&self) -> Result<Infallible, Fault> {
         let (shared, broken) = (&self.shared, CancellationToken::new());
         let mark = || shared.keys.mark(self.tag.load(Relaxed));
-        let quick = self.open(&broken).await.map_err(Failure::at_first)?;
+        let quick = self.open(&broken).await.map_err(Fault::at_first)?;
         let fit = broken.run_until_cancelled(checks::admit(&quick, shared, mark())).await;
-        fit.unwrap_or(Err(Failure::Closed)).map_err(Failure::at_first)?;
+        fit.unwrap_or(Err(Fault::Closed)).map_err(Fault::at_first)?;
         if shared.clustered {
             self.mark.read(&quick, shared, mark()).await?;
         }
@@ -298,7 +298,7 @@ impl Master {
         loop {
             tokio::select! {
                 biased;
-                () = broken.cancelled() => return Err(Failure::Closed),
+                () = broken.cancelled() => return Err(Fault::Closed),
                 () = self.suspected.notified() => {
                     session.quick.ask(&Call::command("PING", ""), shared.patience()).await?;
                     self.restore();
@@ -309,7 +309,7 @@ impl Master {
     }
 }
 
-async fn listen(connection: Connection, shared: Arc<Shared>) -> Result<AbortOnDropHandle<()>, Failure> {
+async fn listen(connection: Connection, shared: Arc<Shared>) -> Result<AbortOnDropHandle<()>, Fault> {
     let mut messages = connection.subscribe(&shared.keys.channel()).await?;
     Ok(AbortOnDropHandle::new(tokio::spawn(async move {
         let _connection = connection;

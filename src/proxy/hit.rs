@@ -87,7 +87,7 @@ impl Proxy {
                 vary: vary.cloned(),
                 cause: Cause::Refresh(entry.facts.version),
             };
-            self.refresher.refresh(order, due, now >= entry.fresh_until());
+            self.refreshes.refresh(order, due, now >= entry.fresh_until());
         }
     }
 }

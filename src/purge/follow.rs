@@ -137,7 +137,8 @@ impl Purger {
         }
     }
 
-    /// Logs what Redis did not take earlier. It does not wait for the records to come back, so the follower can call it.
+    /// Logs what Redis did not take earlier.
+    /// It does not wait for the records to come back, so the follower can call it.
     pub(super) async fn flush(&self, fleet: &Fleet) {
         let Some((purges, pending)) = self.outbox.lock().take_unlogged() else { return };
         let _ = self.append(fleet, purges, pending, false).await;

@@ -105,7 +105,7 @@ impl Purger {
             .purge(selectors.into_iter().map(|selector| Purge { selector, soft: request.soft }).collect(), source)
             .await;
         // Also when Redis was not reached: the caller's retry would no longer find the entries.
-        let queued = if request.refresh { Some(self.refresher.submit(&jobs, Priority::Normal).await) } else { None };
+        let queued = if request.refresh { Some(self.refreshes.submit(&jobs, Priority::Normal).await) } else { None };
         Ok(Purged::Done { confirmations: confirmations?, queued })
     }
 }

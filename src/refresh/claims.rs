@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use super::Refresher;
+use super::Refreshes;
 use super::work::Retry;
 use crate::fleet::{Claim, Fleet};
 
@@ -14,8 +14,8 @@ const POLL: Duration = Duration::from_secs(1);
 /// Few enough that a long queue is shared among the nodes.
 const MOST_AT_ONCE: usize = 32;
 
-impl Refresher {
-    pub(super) async fn claim_jobs(self: Arc<Refresher>) {
+impl Refreshes {
+    pub(super) async fn claim_jobs(self: Arc<Refreshes>) {
         while self.cache.redis.is_some() {
             let mut wait = POLL.mul_f64(rand::random_range(0.8..1.0));
             let release = self.cache.site.load().release;
@@ -37,7 +37,7 @@ impl Refresher {
         }
     }
 
-    async fn run_claim(self: Arc<Refresher>, fleet: Arc<Fleet>, release: u64, claim: Claim) {
+    async fn run_claim(self: Arc<Refreshes>, fleet: Arc<Fleet>, release: u64, claim: Claim) {
         let queue = fleet.queue(release);
         let mut job = Box::pin(self.run_job(&claim.job, claim.tries));
         let result = loop {

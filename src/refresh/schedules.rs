@@ -6,16 +6,16 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Refresher;
+use super::Refreshes;
 use super::queue::Task;
 use crate::{clock, config};
 
 const RELOADS_NOTICED_WITHIN: Duration = Duration::from_millis(250);
 const JOINS_WITHIN: Duration = Duration::from_secs(5);
 
-impl Refresher {
+impl Refreshes {
     /// Keeps one timer for each refresher of the current config. A reload leaves the unchanged ones running.
-    pub(super) async fn follow_schedules(self: Arc<Refresher>) {
+    pub(super) async fn follow_schedules(self: Arc<Refreshes>) {
         let mut running: Vec<(Arc<config::Refresher>, AbortOnDropHandle<()>)> = Vec::new();
         loop {
             let site = self.cache.site.load_full();
@@ -35,7 +35,7 @@ impl Refresher {
         }
     }
 
-    async fn keep_schedule(self: Arc<Refresher>, schedule: Arc<config::Refresher>) {
+    async fn keep_schedule(self: Arc<Refreshes>, schedule: Arc<config::Refresher>) {
         // Or each new pod that is slow to join, as after a long purge log, would fetch every URL for itself.
         let started = Instant::now();
         while self.cache.redis.is_some() && self.cache.fleet().is_none() && started.elapsed() < JOINS_WITHIN {

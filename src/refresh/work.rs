@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::Refresher;
+use super::Refreshes;
 use super::queue::Task;
 use crate::clock;
 use crate::fill::{self, CameFrom, Cause, Order, Outcome, Resolved};
@@ -25,8 +25,8 @@ enum Attempt {
     HeldBack,
 }
 
-impl Refresher {
-    pub(super) async fn work(self: Arc<Refresher>) {
+impl Refreshes {
+    pub(super) async fn work(self: Arc<Refreshes>) {
         loop {
             let Ok(worker) = self.workers.clone().acquire_owned().await else { return };
             let (task, priority) = self.queue.pop().await;

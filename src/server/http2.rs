@@ -28,14 +28,14 @@ impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Eager {
 
 /// A socket that holds writes back until [`Gathering::poll_send`]. The protocol's own code flushes after every body.
 #[derive(Clone)]
-pub struct Gathering(Arc<Mutex<Held>>);
+pub struct Gathering(Arc<Mutex<Buffered>>);
 
-struct Held {
+struct Buffered {
     socket: Socket,
     unsent: BytesMut,
 }
 
-impl Held {
+impl Buffered {
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         while !self.unsent.is_empty() {
             let sent = ready!(Pin::new(&mut self.socket).poll_write(cx, &self.unsent))?;
@@ -47,15 +47,15 @@ impl Held {
 
 impl Gathering {
     pub fn new(socket: Socket) -> Gathering {
-        Gathering(Arc::new(Mutex::new(Held { socket, unsent: BytesMut::new() })))
+        Gathering(Arc::new(Mutex::new(Buffered { socket, unsent: BytesMut::new() })))
     }
 
     /// Must follow each poll of the connection.
     pub fn poll_send(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let mut held = self.0.lock();
-        ready!(held.poll_send(cx))?;
+        let mut buffered = self.0.lock();
+        ready!(buffered.poll_send(cx))?;
         // An idle connection keeps no buffer.
-        held.unsent = BytesMut::new();
+        buffered.unsent = BytesMut::new();
         Poll::Ready(Ok(()))
     }
 }
@@ -76,14 +76,14 @@ impl AsyncWrite for Gathering {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let mut held = self.0.lock();
-        if held.unsent.len() >= GATHERED {
-            ready!(held.poll_send(cx))?;
+        let mut buffered = self.0.lock();
+        if buffered.unsent.len() >= GATHERED {
+            ready!(buffered.poll_send(cx))?;
         }
-        let before = held.unsent.len();
-        held.unsent.reserve((GATHERED / 4).saturating_sub(before));
-        slices.iter().for_each(|slice| held.unsent.extend_from_slice(slice));
-        Poll::Ready(Ok(held.unsent.len() - before))
+        let before = buffered.unsent.len();
+        buffered.unsent.reserve((GATHERED / 4).saturating_sub(before));
+        slices.iter().for_each(|slice| buffered.unsent.extend_from_slice(slice));
+        Poll::Ready(Ok(buffered.unsent.len() - before))
     }
 
     fn is_write_vectored(&self) -> bool {
