@@ -53,6 +53,19 @@ tests:
           - exp_labels: {severity: warning, job: herdgate, route: bad}
             exp_annotations: {summary: 50% of origin requests on bad fail. Stale entries may be hiding it.}
 
+  - name: nobody listens to a database
+    interval: 1m
+    input_series:
+      - {series: 'herdgate_database_listening{job="herdgate", instance="a", database="deaf"}', values: 0x5}
+      - {series: 'herdgate_database_listening{job="herdgate", instance="a", database="heard"}', values: 0x5}
+      - {series: 'herdgate_database_listening{job="herdgate", instance="b", database="heard"}', values: 1x5}
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: HerdgateNotListening
+        exp_alerts:
+          - exp_labels: {severity: warning, job: herdgate, database: deaf}
+            exp_annotations: {summary: "No node hears the notifications of deaf, so its changes purge nothing."}
+
   - name: a node is cut off and has a bad config
     interval: 1m
     input_series:

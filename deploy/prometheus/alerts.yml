@@ -49,6 +49,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot use {{ $value }} of the Cluster's masters, and fetches their entries for itself."
 
+      - alert: HerdgateNotListening
+        expr: sum by (job, database) (herdgate_database_listening) == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "No node hears the notifications of {{ $labels.database }}, so its changes purge nothing."
+
       - alert: HerdgateConfigBad
         expr: herdgate_config_ok == 0
         for: 2m

@@ -2,6 +2,6 @@
 
 mod caching;
 mod config;
-mod database;
+pub mod database;
 mod notifications;
 mod values;

@@ -9,19 +9,27 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{shipped, shipped_path};
+use crate::sql::database::{Database, Engine};
 use crate::support::*;
 
 /// Two nodes, of which the first has done one of everything that makes a series appear.
-fn exercised_fleet() -> (Fleet, Origin) {
+fn exercised_fleet() -> (Fleet, Origin, Database) {
     let origin = Origin::start(|call| Reply::ok().cache(if call.target == "/mine" { "private" } else { "max-age=60" }));
-    let fleet = Fleet::start(2, &origin, "routes: [{name: item, path: '/items/{id}', params: {id: int}}]");
+    let database = Database::start(Engine::Postgres, "");
+    let yaml = format!(
+        "databases: {{main: {{url: '{}', listen: herdgate}}}}
+routes: [{{name: item, path: '/items/{{id}}', params: {{id: int}}}}]",
+        database.url()
+    );
+    let fleet = Fleet::start(2, &origin, &yaml);
+    eventually("a node listens", || fleet.metric("database_listening") == 1.0);
     for target in ["/items/1", "/items/1", "/items/x", "/mine"] {
         fleet[0].get(target);
     }
     fleet[0].admin_post("/purge", json!({"tags": ["none"]}));
     fleet[0].admin_post("/refresh", json!({"urls": ["http://shop.test/items/2"]}));
     eventually("a node has refreshed", || fleet.metric("refreshes_total") > 0.0);
-    (fleet, origin)
+    (fleet, origin, database)
 }
 
 #[track_caller]
@@ -78,7 +86,7 @@ impl Prometheus {
 
 #[test]
 fn every_alert_and_panel_reads_series_that_prometheus_scraped() {
-    let (fleet, _origin) = exercised_fleet();
+    let (fleet, _origin, _database) = exercised_fleet();
     let prometheus = Prometheus::scraping(&fleet);
     eventually("both nodes have a rate", || prometheus.query("rate(herdgate_redis_up[1m])").len() == 2);
     let fill_in =
@@ -122,7 +130,7 @@ fn every_alert_passes_its_rule_test() {
 
 #[test]
 fn metrics_pass_promtool_and_are_exactly_the_documented_ones() {
-    let ((fleet, _origin), dir) = (exercised_fleet(), TempDir::new().unwrap());
+    let ((fleet, _origin, _database), dir) = (exercised_fleet(), TempDir::new().unwrap());
     let mut exported = BTreeMap::<String, (String, BTreeSet<String>)>::new();
     let label = Regex::new(r#"(\w+)=""#).unwrap();
     for node in &fleet.nodes {
