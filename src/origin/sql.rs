@@ -126,6 +126,12 @@ impl Query {
     }
 }
 
+/// A server's complaint about a value without what it quotes, which may be a client's secret, a row or SQL.
+fn unquoted(message: &str, quote: char) -> String {
+    let Some((before, rest)) = message.split_once(quote) else { return message.into() };
+    format!("{before}…{}", rest.rsplit_once(quote).map_or("", |(_, after)| after))
+}
+
 fn json(rows: Rows) -> Response<Body> {
     let (empty, body) = (rows.is_empty(), rows.finish());
     let (length, hash) = (body.len(), blake3::hash(&body).to_hex());

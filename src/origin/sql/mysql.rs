@@ -3,11 +3,11 @@
 use std::time::Instant;
 
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, Opts, OptsBuilder, Pool, PoolConstraints, PoolOpts, SslOpts, Value};
+use mysql_async::{Conn, Opts, OptsBuilder, Pool, PoolConstraints, PoolOpts, Row, SslOpts, Value, from_row_opt};
 use tokio::time::timeout;
 
 use super::mysql_json::Columns;
-use super::{Fault, GRACE, KEEPALIVE, Query, Rows};
+use super::{Fault, GRACE, KEEPALIVE, Query, Rows, unquoted};
 use crate::config::{self, Tls};
 use crate::origin::Error;
 use crate::policy::ParamKind;
@@ -18,6 +18,10 @@ use crate::tls;
 const TIMED_OUT: [u16; 2] = [1969, 3024];
 /// The server is shutting down, has lost the statement, wants it prepared again, or has ended the connection.
 const OUTDATED: [u16; 5] = [1053, 1243, 1615, 1927, 4031];
+/// Warnings that the result is not whole: GROUP_CONCAT was cut, a long value became NULL, or rows were left out.
+const CUT_SHORT: [u16; 3] = [1260, 1301, 1931];
+/// The warning that text was read as some number or date that it does not spell.
+const MISREAD: u16 = 1292;
 
 pub struct MySql {
     pool: Pool,
@@ -31,6 +35,9 @@ fn fault(error: mysql_async::Error) -> Fault {
         mysql_async::Error::Server(error) if error.code == 1064 => {
             Error::Broken("the query has a syntax error (1064)".into()).into()
         }
+        mysql_async::Error::Server(error) if error.state.starts_with("22") => {
+            Error::Broken(format!("{} ({})", unquoted(&error.message, '\''), error.code)).into()
+        }
         mysql_async::Error::Server(error) if !OUTDATED.contains(&error.code) => broken.into(),
         _ => Fault::Outdated(broken),
     }
@@ -43,6 +50,23 @@ fn single(param: &Param, value: &str) -> Value {
         ParamKind::Bool => Value::Int((value == "true").into()),
         _ => value.into(),
     }
+}
+
+/// A decimal is sent as text, with which the server would reckon in floating point. `None` if no DECIMAL holds it.
+fn placeholder(param: &Param, value: &str) -> Option<String> {
+    if !matches!(param.kind, ParamKind::Decimal) {
+        return Some("?".into());
+    }
+    let (digits, places) =
+        (value.bytes().filter(u8::is_ascii_digit).count(), value.split_once('.').map_or(0, |(_, rest)| rest.len()));
+    (digits <= 65 && places <= 30).then(|| format!("CAST(? AS DECIMAL(65, {places}))"))
+}
+
+/// Whether a warning quotes this value. The server shortens a long one, and respells all but printable ASCII.
+fn quotes(warning: &str, value: &str) -> bool {
+    let kept = value.bytes().take(32).take_while(|byte| matches!(byte, b' '..=b'~')).count();
+    let close = if kept == value.len() { "'" } else { "" };
+    (kept > 0 || value.is_empty()) && warning.contains(&format!("'{}{close}", &value[..kept]))
 }
 
 /// MySQL's only arrays are JSON.
@@ -96,20 +120,50 @@ impl MySql {
 }
 
 async fn read(connection: &mut Conn, query: &Query, bindings: &[Vec<String>]) -> Result<Rows, Fault> {
-    let (rules, mut values) = (&query.sql.query, Vec::new());
+    let (rules, mut values, mut unfit) = (&query.sql.query, Vec::new(), None);
     let text = rules.statement.render(|slot| {
-        let (param, given, before) = (&rules.params[slot.param], &bindings[slot.param], values.len());
+        let (param, given) = (&rules.params[slot.param], &bindings[slot.param]);
         match &given[..] {
             [] => values.push(Value::NULL),
             _ if param.is_list() && !slot.in_list => values.push(array(param, given)),
-            _ => values.extend(given.iter().map(|value| single(param, value))),
+            _ => {
+                values.extend(given.iter().map(|value| single(param, value)));
+                let marks: Option<Vec<_>> = given.iter().map(|value| placeholder(param, value)).collect();
+                unfit = unfit.or(marks.is_none().then_some(slot.param));
+                return marks.unwrap_or_default().join(",");
+            }
         }
-        vec!["?"; values.len() - before].join(",")
+        "?".into()
     });
+    if let Some(param) = unfit {
+        return Err(Fault::Value(param));
+    }
     let mut result = connection.exec_iter(text, values).await.map_err(fault)?;
     let (columns, mut rows) = (Columns::new(result.columns_ref(), &rules.json_columns), query.rows());
     while let Some(row) = result.next().await.map_err(fault)? {
         rows.push(|json| columns.write(&row, json))?;
     }
+    if connection.get_warnings() > 0 {
+        heed_warnings(connection, &rules.params, bindings).await?;
+    }
     Ok(rows)
+}
+
+/// The server answers with a mere warning where PostgreSQL would refuse, and such rows must not be cached as the truth.
+async fn heed_warnings(connection: &mut Conn, params: &[Param], bindings: &[Vec<String>]) -> Result<(), Fault> {
+    let warnings: Vec<Row> = connection.query("SHOW WARNINGS").await.map_err(fault)?;
+    for (_, code, message) in warnings.into_iter().flat_map(from_row_opt::<(Value, u16, Vec<u8>)>) {
+        let message = String::from_utf8_lossy(&message);
+        if CUT_SHORT.contains(&code) {
+            return Err(Error::Broken(format!("the result is not whole: {message} ({code})")).into());
+        }
+        let is_misread = |(param, values): (&Param, &Vec<String>)| {
+            matches!(param.kind, ParamKind::Text | ParamKind::Pattern(_))
+                && values.iter().any(|value| quotes(&message, value))
+        };
+        if let Some(param) = params.iter().zip(bindings).position(is_misread).filter(|_| code == MISREAD) {
+            return Err(Fault::Value(param));
+        }
+    }
+    Ok(())
 }

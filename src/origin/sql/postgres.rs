@@ -15,8 +15,8 @@ use tokio_postgres::{Config, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::postgres_json::Columns;
-use super::postgres_params::{Literal, TYPINGS};
-use super::{Fault, GRACE, KEEPALIVE, Query, Rows, postgres_tls};
+use super::postgres_params::{Literal, TYPINGS, has_alias};
+use super::{Fault, GRACE, KEEPALIVE, Query, Rows, postgres_tls, unquoted};
 use crate::config::{self, Tls};
 use crate::origin::Error;
 use crate::policy::sql::Returns;
@@ -32,7 +32,12 @@ pub struct Postgres {
 /// The server's message without its detail and context, which quote rows and SQL.
 pub fn describe(error: &tokio_postgres::Error) -> String {
     match (error.as_db_error(), error.source()) {
-        (Some(error), _) => format!("{} (SQLSTATE {})", error.message(), error.code().code()),
+        (Some(error), _) => {
+            let (message, code) = (error.message(), error.code().code());
+            // A syntax error at no place in the query is one in a value, such as a tsquery.
+            let of_value = code.starts_with("22") || (code.starts_with("42") && error.position().is_none());
+            format!("{} (SQLSTATE {code})", if of_value { unquoted(message, '"') } else { message.into() })
+        }
         (None, Some(source)) => format!("{error}: {source}"),
         (None, None) => error.to_string(),
     }
@@ -104,7 +109,8 @@ impl Postgres {
         let tls = postgres_tls::connector(settings)?;
         let pool = Pool::builder(Manager::new(config.clone(), tls.clone())).max_size(settings.pool).build()?;
         let begin = format!(
-            "BEGIN READ ONLY; SET LOCAL timezone = 'UTC'; SET LOCAL statement_timeout = {}",
+            "BEGIN READ ONLY; SET LOCAL timezone = 'UTC'; SET LOCAL extra_float_digits = 3; \
+             SET LOCAL bytea_output = hex; SET LOCAL statement_timeout = {}",
             settings.timeout.as_millis()
         );
         Ok(Postgres { config, tls, pool, begin })
@@ -190,6 +196,16 @@ impl<'a> Run<'a> {
                 Err(error) => return Ok(Err(fault(error))),
             };
             let fresh = self.client.statement_cache.size() > known;
+            let mut typed = self.numbered.iter().zip(prepared.statement.params());
+            if let Some((param, _)) = typed.find(|(param, kind)| has_alias(&params[**param], &bindings[**param], kind))
+            {
+                if fresh {
+                    return Ok(Err(Fault::Value(*param)));
+                }
+                // The column may have become text since the statement was prepared.
+                self.client.statement_cache.remove(prepared.text, &prepared.types);
+                continue;
+            }
             let command = async |text| self.client.batch_execute(text).await.map_err(fault);
             // Each is sent when it is first polled, so the three share one round trip.
             let ((), bound, ()) = try_join3(command(begin), self.read(&prepared, &values), command("ROLLBACK")).await?;

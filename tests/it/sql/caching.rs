@@ -181,3 +181,38 @@ fn a_reload_keeps_the_pool_and_retires_what_a_changed_query_stored() {
     node.await_metric("config_reloads_total{result=ok}", 1.0);
     assert_eq!(node.get("/n").json(), json!({"n": 2, "pid": before["pid"]}));
 }
+
+#[test]
+fn an_error_about_a_value_is_logged_without_the_value() {
+    for engine in ENGINES {
+        let database = Database::start(engine, "");
+        let query =
+            ["SELECT (:pin || name)::int FROM (SELECT current_user AS name) t", "SELECT :pin * 9223372036854775807"];
+        let node = database.node(&format!(
+            "routes: [{{path: /, ttl: 1m, query: {{pin: {}}}, sql: {{query: '{}', returns: one}}}}]",
+            ["text", "int"][engine as usize],
+            query[engine as usize]
+        ));
+        assert_eq!(node.get("/?pin=7654321098").status, 502);
+        let told = node.admin_get("/events").text() + &node.process.output();
+        assert!(told.contains("out of range"), "{told}");
+        assert!(!told.contains("7654321098") && !told.contains("9223372036854775807"), "{told}");
+    }
+}
+
+#[test]
+fn an_answer_that_comes_too_late_reaches_no_other_request() {
+    for engine in ENGINES {
+        let database = Database::start(engine, USERS);
+        let relay = Relay::to(database.addr());
+        let relayed =
+            format!("databases: {{main: {{url: '{}', pool: 1, timeout: 2s}}}}", database.url_at(relay.addr()));
+        let node = database.builder(USER_ROUTE).config(&relayed).start();
+        eventually("the pool has its connection", || node.get("/users/3").status == 200);
+        relay.stall();
+        assert_eq!(node.get("/users/2").status, 504);
+        relay.restore();
+        eventually("the database answers again", || node.get("/users/1").status == 200);
+        assert_eq!(node.get("/users/1").text(), ADA, "{engine:?}");
+    }
+}

@@ -140,3 +140,52 @@ fn json_keeps_values_exact() {
         assert_eq!(node.get("/").text(), expected, "{engine:?}");
     }
 }
+
+#[test]
+fn text_that_is_not_the_number_it_is_compared_with_finds_no_row() {
+    for engine in ENGINES {
+        let database = Database::start(engine, USERS);
+        let node = database.node(
+            "defaults: {ttl: 1m}\nroutes:
+  - {path: '/users/{id}', sql: {query: 'SELECT name FROM users WHERE id = :id', returns: one}}
+  - {path: /users, query: {id: text}, sql: {query: 'SELECT name FROM users WHERE id = :id', returns: many}}",
+        );
+        assert_eq!(node.get("/users/1").json()["name"], "Ada");
+        assert_eq!([node.get("/users/1abc").status, node.get("/users?id=1abc").status], [404, 400], "{engine:?}");
+        // A purge of user 1 would miss an entry under any of these.
+        for spelling in ["001", "+1", "%201"].into_iter().filter(|_| engine == Engine::Postgres) {
+            assert_eq!(node.get(&format!("/users/{spelling}")).status, 404, "{spelling}");
+        }
+    }
+}
+
+#[test]
+fn a_decimal_parameter_is_not_rounded_as_a_float() {
+    for engine in ENGINES {
+        let database = Database::start(engine, "");
+        let node = database.node(
+            "routes: [{path: /, ttl: 1m, query: {price: decimal}, sql: {query: 'SELECT :price * 3 AS total', returns: one}}]",
+        );
+        assert_eq!(node.get("/?price=0.1").text(), r#"{"total":0.3}"#, "{engine:?}");
+        assert_eq!(node.get("/?price=-10000000000000000000.01").text(), r#"{"total":-30000000000000000000.03}"#);
+        assert_eq!(node.get(&format!("/?price={}", "9".repeat(66))).status, [200, 400][engine as usize]);
+    }
+}
+
+#[test]
+fn a_roles_settings_do_not_round_floats_or_respell_bytes() {
+    let database = Database::start(Engine::Postgres, "");
+    database.sql("ALTER ROLE app SET extra_float_digits = 0; ALTER ROLE app SET bytea_output = 'escape'");
+    let node = database.node(
+        "routes: [{path: /, ttl: 1m, sql: {query: \"SELECT 0.1::float8 + 0.2 AS f, 'a'::bytea AS b\", returns: one}}]",
+    );
+    assert_eq!(node.get("/").text(), r#"{"f":0.30000000000000004,"b":"\\x61"}"#);
+}
+
+#[test]
+fn a_value_that_mysql_cut_short_is_not_served() {
+    let database = Database::start(Engine::MariaDb, &format!("{USERS} SET GLOBAL group_concat_max_len = 4;"));
+    let node = database
+        .node("routes: [{path: /, ttl: 1m, sql: {query: 'SELECT group_concat(name) FROM users', returns: one}}]");
+    assert_eq!(node.get("/").status, 502);
+}
