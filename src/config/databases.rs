@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::error::Error;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tokio_postgres::config::Host;
 
 use super::error::{At, Invalid};
 use super::origin::readable_file;
@@ -24,6 +26,17 @@ pub struct Database {
     pub timeout: Duration,
     /// The channel whose notifications purge.
     pub listen: Option<String>,
+    /// Whether a gap in listening purges the entries of all routes, and not only of its own.
+    pub gap_purges_everything: bool,
+}
+
+#[derive(PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum AfterGap {
+    /// All entries, since a notification that was missed may have named any.
+    Everything,
+    /// Those of this database's SQL routes.
+    Routes,
 }
 
 /// The URL as its driver reads it.
@@ -65,6 +78,20 @@ impl DatabaseUrl {
         parts.map(Option::unwrap_or_default).join("\0")
     }
 
+    /// Whether no connection to it leaves this machine.
+    fn is_local(&self) -> bool {
+        let loopback = |host: &str| {
+            host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+        };
+        match self {
+            DatabaseUrl::Postgres(config) => {
+                config.get_hostaddrs().iter().all(IpAddr::is_loopback)
+                    && config.get_hosts().iter().all(|host| !matches!(host, Host::Tcp(name) if !loopback(name)))
+            }
+            DatabaseUrl::MySql(options) => options.socket().is_some() || loopback(options.ip_or_hostname()),
+        }
+    }
+
     fn parse(url: &str) -> Result<DatabaseUrl, String> {
         match url.split_once("://") {
             Some(("postgres" | "postgresql", _)) => match url.parse::<tokio_postgres::Config>() {
@@ -92,7 +119,7 @@ impl Database {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a mapping with url")]
 pub struct DatabaseSettings {
-    /// postgres://USER:PASSWORD@HOST/NAME or mysql://USER:PASSWORD@HOST/NAME. Add ?sslmode=verify-full for TLS.
+    /// postgres://USER:PASSWORD@HOST/NAME or mysql://USER:PASSWORD@HOST/NAME. Another host needs ?sslmode=verify-full or disable.
     url: Text<Secret>,
     /// PEM certificates to trust in place of the system's. Turns TLS on.
     ca_file: Option<Text<String>>,
@@ -102,6 +129,8 @@ pub struct DatabaseSettings {
     timeout: Option<Text<Duration>>,
     /// A PostgreSQL channel. The payload of each notification on it is a /purge body.
     listen: Option<Text<String>>,
+    /// What is purged when notifications may have been missed. Default everything.
+    after_gap: Option<AfterGap>,
 }
 
 /// Takes a parameter out of the URL. The drivers know few of the spellings that other clients use for TLS.
@@ -139,6 +168,8 @@ impl DatabaseSettings {
             }
             Some("disable" | "disabled" | "false") => Ok(Tls::Off),
             None | Some("prefer" | "allow") if verifies => Ok(Tls::Verified),
+            None if !server.is_local() => Err("names another host, so it must choose: add ?sslmode=verify-full, \
+                 or ?sslmode=disable on a network that you trust with the password and the rows"),
             None | Some("prefer" | "allow") if postgres => Ok(Tls::Opportunistic),
             None => Ok(Tls::Off),
             Some(_) => Err("sslmode is disable, verify-full or, for PostgreSQL, prefer"),
@@ -158,9 +189,11 @@ impl DatabaseSettings {
                 "a channel has 1 to 63 letters, digits, dots, dashes or underscores",
             )?;
         }
+        at.then("after_gap").require(self.after_gap.is_none() || listen.is_some(), "needs listen")?;
+        let gap_purges_everything = self.after_gap != Some(AfterGap::Routes);
         let tls = tls.map_err(|cause| at.then("url").invalid(cause))?;
         let ca_file = readable_file(folder, ca_file, at.then("ca_file"))?;
-        Ok(Database { name, server, tls, ca_file, pool, timeout, listen })
+        Ok(Database { name, server, tls, ca_file, pool, timeout, listen, gap_purges_everything })
     }
 }
 

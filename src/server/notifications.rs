@@ -124,8 +124,7 @@ impl Watch {
     async fn listen(&self) -> Result<std::convert::Infallible, origin::Error> {
         let name = &self.database.settings.name;
         let mut listener = self.database.listen().await?;
-        // Nobody can say what changed while nobody listened.
-        self.purge(self.all_routes()).await;
+        self.purge(self.after_gap()).await;
         tracing::info!(database = name, "listening for notifications");
         let _listening = Listening::new(name);
         loop {
@@ -138,18 +137,27 @@ impl Watch {
         PurgeRequest { tags: vec![self.database.settings.tag()], ..Default::default() }
     }
 
-    /// A payload that is empty or makes no sense still says that something has changed.
+    /// Nobody can say what a notification that was not heard, or not understood, would have purged.
+    fn after_gap(&self) -> PurgeRequest {
+        if self.database.settings.gap_purges_everything {
+            PurgeRequest { everything: true, ..Default::default() }
+        } else {
+            self.all_routes()
+        }
+    }
+
     fn read(&self, payload: &str) -> PurgeRequest {
+        if payload.is_empty() {
+            return self.all_routes();
+        }
         let parse = || {
             let request: PurgeRequest = serde_json::from_str(payload).map_err(|error| error.to_string())?;
             request.selectors(&self.cache.site.load()).map(|_| request)
         };
         parse().unwrap_or_else(|cause| {
-            if !payload.is_empty() {
-                let detail = format!("a notification is not a /purge body, so all its routes are purged: {cause}");
-                events::warn(Kind::Failure, format!("database {}", self.database.settings.name), detail);
-            }
-            self.all_routes()
+            let detail = format!("a notification is not a /purge body, so it counts as a gap in listening: {cause}");
+            events::warn(Kind::Failure, format!("database {}", self.database.settings.name), detail);
+            self.after_gap()
         })
     }
 

@@ -37,3 +37,22 @@ fn check_names_the_fault_and_connects_to_nothing() {
     server.set_nonblocking(true).unwrap();
     assert!(server.accept().is_err());
 }
+
+#[test]
+fn a_database_on_another_host_needs_a_stated_sslmode() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let check = |url: &str| {
+        let route = "routes: [{path: /, ttl: 1m, sql: {query: 'SELECT 1', returns: one}}]";
+        std::fs::write(&file, format!("databases: {{main: {{url: '{url}'}}}}\n{route}")).unwrap();
+        herdgate().args(["check", "--config"]).arg(file.path()).output().unwrap()
+    };
+    for scheme in ["postgres", "mysql"] {
+        let said = String::from_utf8(check(&format!("{scheme}://me:hidden@db.invalid/app")).stderr).unwrap();
+        assert!(said.contains("sslmode=verify-full") && !said.contains("hidden"), "{scheme}: {said}");
+        for rest in ["db.invalid/app?sslmode=disable", "db.invalid/app?sslmode=require", "localhost/app", "[::1]/app"] {
+            assert!(check(&format!("{scheme}://me@{rest}")).status.success(), "{scheme} {rest}");
+        }
+    }
+    assert!(check("postgres://me@/app?host=/run/postgresql").status.success());
+    assert!(!check("postgres://me@localhost,db.invalid/app").status.success());
+}

@@ -1,7 +1,7 @@
 //! Purges from PostgreSQL, and the blog under deploy/.
 
 use super::database::{Database, Engine, USER_ROUTE, USERS};
-use crate::support::{Node, Redis, Relay, eventually, eventually_some};
+use crate::support::{Node, Origin, Redis, Relay, eventually, eventually_some};
 
 const LISTEN: &str = "databases: {main: {listen: herdgate}}";
 
@@ -108,4 +108,24 @@ fn a_gap_or_a_senseless_payload_purges_the_routes_and_a_reload_moves_the_listene
     await_name(&node, "Fay");
     database.sql("UPDATE users SET name = 'Gus'; NOTIFY other");
     await_name(&node, "Gus");
+}
+
+#[test]
+fn a_gap_purges_http_routes_too_unless_told_otherwise() {
+    let database = Database::start(Engine::Postgres, USERS);
+    for (setting, page) in [("", "v2"), ("databases: {main: {after_gap: routes}}", "v1")] {
+        let (relay, origin) = (Relay::to(database.addr()), Origin::caching("max-age=60"));
+        let relayed = format!("databases: {{main: {{url: '{}'}}}}", database.url_at(relay.addr()));
+        let node = database.builder(USER_ROUTE).origin(&origin).config(LISTEN).config(&relayed).config(setting).start();
+        node.await_metric("database_listening", 1.0);
+        assert_eq!(node.get("/page").text(), "v1");
+        assert!(node.get("/users/1").is_stored());
+        relay.cut();
+        node.await_metric("database_listening", 0.0);
+        database.sql(r#"NOTIFY herdgate, '{"urls": ["/page"]}'"#);
+        relay.restore();
+        node.await_metric("database_listening", 1.0);
+        assert_eq!(node.get("/page").text(), page);
+        assert!(node.get("/users/1").is_stored());
+    }
 }
