@@ -119,7 +119,7 @@ impl Database {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a mapping with url")]
 pub struct DatabaseSettings {
-    /// postgres://USER:PASSWORD@HOST/NAME or mysql://USER:PASSWORD@HOST/NAME. Another host needs ?sslmode=verify-full or disable.
+    /// postgres://USER:PASSWORD@HOST/NAME, or likewise mysql://. Another host needs ?sslmode=verify-full or disable.
     url: Text<Secret>,
     /// PEM certificates to trust in place of the system's. Turns TLS on.
     ca_file: Option<Text<String>>,
