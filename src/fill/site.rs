@@ -112,6 +112,7 @@ impl Site {
             return Resolved { lane, traits, unfit };
         };
         let target = Sql::disarm(&request.method, &mut traits)
+            .and_then(|()| Sql::check_path(request.uri.path()))
             .and_then(|()| sql.target(&matched, request.uri.query().unwrap_or_default()));
         drop(matched);
         let rewritten = target.and_then(|target| {

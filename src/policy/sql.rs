@@ -6,7 +6,7 @@ mod statement;
 use std::borrow::Cow;
 
 use http::Method;
-use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::tags::{self, Template};
 use super::{Matched, Route, Router, Traits};
@@ -71,6 +71,11 @@ impl Sql {
     pub fn disarm(method: &Method, traits: &mut Traits) -> Result<(), Unfit> {
         (traits.bypass, traits.credentials, traits.forwarded, traits.no_store) = (None, false, false, false);
         if matches!(*method, Method::GET | Method::HEAD) { Ok(()) } else { Err(Unfit::Method) }
+    }
+
+    /// The router mends a path that is not UTF-8, which would bind other text than the client sent.
+    pub fn check_path(sent: &str) -> Result<(), Unfit> {
+        if sent.contains('%') && percent_decode_str(sent).decode_utf8().is_err() { Err(Unfit::Path) } else { Ok(()) }
     }
 
     /// The values of each of the query's `params`.

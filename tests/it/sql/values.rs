@@ -189,3 +189,12 @@ fn a_value_that_mysql_cut_short_is_not_served() {
         .node("routes: [{path: /, ttl: 1m, sql: {query: 'SELECT group_concat(name) FROM users', returns: one}}]");
     assert_eq!(node.get("/").status, 502);
 }
+
+#[test]
+fn a_path_that_is_not_utf8_is_not_bound_as_other_text() {
+    let database = Database::start(Engine::Postgres, "");
+    let node =
+        database.node("routes: [{path: '/{word}', ttl: 1m, sql: {query: 'SELECT :word AS word', returns: one}}]");
+    assert_eq!(node.get("/%EF%BF%BD").json()["word"], "\u{fffd}");
+    assert_eq!(node.get("/%ff").status, 404);
+}
