@@ -129,7 +129,7 @@ pub struct DatabaseSettings {
     timeout: Option<Text<Duration>>,
     /// A PostgreSQL channel. The payload of each notification on it is a /purge body.
     listen: Option<Text<String>>,
-    /// What is purged when notifications may have been missed. Default everything.
+    /// What is purged when notifications may have been missed. Default routes.
     after_gap: Option<AfterGap>,
 }
 
@@ -190,7 +190,7 @@ impl DatabaseSettings {
             )?;
         }
         at.then("after_gap").require(self.after_gap.is_none() || listen.is_some(), "needs listen")?;
-        let gap_purges_everything = self.after_gap != Some(AfterGap::Routes);
+        let gap_purges_everything = self.after_gap == Some(AfterGap::Everything);
         let tls = tls.map_err(|cause| at.then("url").invalid(cause))?;
         let ca_file = readable_file(folder, ca_file, at.then("ca_file"))?;
         Ok(Database { name, server, tls, ca_file, pool, timeout, listen, gap_purges_everything })

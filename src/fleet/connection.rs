@@ -113,7 +113,7 @@ impl Connection {
             internal_command_timeout: PATIENCE,
             ..Default::default()
         };
-        let performance = PerformanceConfig { broadcast_channel_capacity: 256, ..Default::default() };
+        let performance = PerformanceConfig { broadcast_channel_capacity: 32, ..Default::default() };
         let client = Client::new(settings.for_server(server), Some(performance), Some(connection), None);
         let mut errors = client.error_rx();
         // The wait must be polled first, or it can miss a quick failure.

@@ -20,7 +20,7 @@ use crate::policy::{CredentialMode, Entry, Read, Refusal, Vary, coding};
 
 /// Flights that turn out to be for another variant, or overtaken by a purge, before a read fetches alone.
 const MOST_ROUNDS: usize = 8;
-const MOST_WAITERS: i64 = 50_000;
+const MOST_WAITERS: i64 = 20_000;
 /// How long a client that has a stale copy waits for an origin that has been failing.
 const PATIENCE_WHEN_FAILING: Duration = Duration::from_millis(500);
 

@@ -1,9 +1,11 @@
 //! Writes a response to a socket with the least work for the kernel.
 
+use std::cell::RefCell;
 use std::io::{self, IoSlice};
 use std::num::NonZeroUsize;
 use std::task::{Context, Poll, ready};
 
+use rustix::net::SendFlags;
 use socket2::SockRef;
 use tokio::io::Interest;
 use tokio_util::either::Either;
@@ -12,9 +14,14 @@ use super::listener::Stream;
 use crate::pages;
 
 #[cfg(target_os = "linux")]
-const MORE_FOLLOWS: i32 = rustix::net::SendFlags::MORE.bits() as i32;
+const MORE_FOLLOWS: SendFlags = SendFlags::MORE;
 #[cfg(not(target_os = "linux"))]
-const MORE_FOLLOWS: i32 = 0;
+const MORE_FOLLOWS: SendFlags = SendFlags::empty();
+const LARGEST_JOINED: usize = 8 * 1024;
+
+thread_local! {
+    static JOINED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
 
 /// With `closing`, the last bytes wait for the FIN and share its packet.
 pub fn poll_send(
@@ -36,12 +43,20 @@ pub fn poll_send(
     }
 }
 
-/// `sendmsg` skips the file layer that `writev` goes through.
+/// `send` costs the kernel less than `sendmsg`, and that less than `writev`, which goes through the file layer.
 fn send(socket: &SockRef, slices: &[IoSlice<'_>], closing: bool) -> io::Result<usize> {
+    let flags = if closing { MORE_FOLLOWS } else { SendFlags::empty() };
+    if slices.iter().map(|slice| slice.len()).sum::<usize>() <= LARGEST_JOINED {
+        return JOINED.with_borrow_mut(|joined| {
+            joined.clear();
+            slices.iter().for_each(|slice| joined.extend_from_slice(slice));
+            Ok(rustix::net::send(&**socket, joined, flags)?)
+        });
+    }
     let mut large = slices.iter().enumerate().filter(|(_, slice)| slice.len() >= pages::SMALLEST);
     match large.find_map(|(index, slice)| Some((index, pages::file_of(slice)?))) {
         Some((0, (file, offset))) => socket.sendfile(&*file, offset, NonZeroUsize::new(slices[0].len())),
-        Some((index, _)) => socket.send_vectored_with_flags(&slices[..index], MORE_FOLLOWS),
-        None => socket.send_vectored_with_flags(slices, if closing { MORE_FOLLOWS } else { 0 }),
+        Some((index, _)) => socket.send_vectored_with_flags(&slices[..index], MORE_FOLLOWS.bits() as i32),
+        None => socket.send_vectored_with_flags(slices, flags.bits() as i32),
     }
 }

@@ -111,9 +111,9 @@ fn a_gap_or_a_senseless_payload_purges_the_routes_and_a_reload_moves_the_listene
 }
 
 #[test]
-fn a_gap_purges_http_routes_too_unless_told_otherwise() {
+fn a_gap_purges_http_routes_only_when_told_to() {
     let database = Database::start(Engine::Postgres, USERS);
-    for (setting, page) in [("", "v2"), ("databases: {main: {after_gap: routes}}", "v1")] {
+    for (setting, page) in [("", "v1"), ("databases: {main: {after_gap: everything}}", "v2")] {
         let (relay, origin) = (Relay::to(database.addr()), Origin::caching("max-age=60"));
         let relayed = format!("databases: {{main: {{url: '{}'}}}}", database.url_at(relay.addr()));
         let node = database.builder(USER_ROUTE).origin(&origin).config(LISTEN).config(&relayed).config(setting).start();
