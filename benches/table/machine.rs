@@ -73,13 +73,27 @@ pub fn resident(pid: Pid) -> f64 {
     status_bytes(pid, "VmRSS")
 }
 
+/// The resident bytes that are its own, and not pages of the program or its libraries.
+pub fn anonymous(pid: Pid) -> f64 {
+    status_bytes(pid, "RssAnon")
+}
+
+/// The resident bytes, with each page divided among the processes that share it.
+pub fn proportional(pid: Pid) -> f64 {
+    bytes(&format!("/proc/{pid}/smaps_rollup"), "Pss")
+}
+
 /// The most resident bytes so far.
 pub fn peak_resident(pid: Pid) -> f64 {
     status_bytes(pid, "VmHWM")
 }
 
 fn status_bytes(pid: Pid, name: &str) -> f64 {
-    let kib = field(&format!("/proc/{pid}/status"), name).expect("the process has ended");
+    bytes(&format!("/proc/{pid}/status"), name)
+}
+
+fn bytes(path: &str, name: &str) -> f64 {
+    let kib = field(path, name).expect("the process has ended");
     kib.trim_end_matches(" kB").parse::<f64>().unwrap() * 1024.0
 }
 

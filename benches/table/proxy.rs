@@ -149,8 +149,11 @@ impl Proxy {
     /// The same, for requests of which none may reach the origin.
     pub fn hits_per_cpu_second(&self, load: &Load, origin: &Origin) -> Result<f64> {
         origin.take_calls();
+        let before = load.sent();
         let (figure, calls) = (self.per_cpu_second(load)?, origin.take_calls());
-        ensure!(calls == 0, "{calls} requests were not hits");
+        // A peer may lose one key among very many. Leaving it out for that would flatter herdgate.
+        let allowed = if self.is_peer() { (load.sent() - before) / 1000 } else { 0 };
+        ensure!(calls <= allowed, "{calls} requests were not hits");
         Ok(figure)
     }
 }

@@ -8,7 +8,7 @@ use super::Figures;
 use super::hits::PLAIN;
 use crate::figure::Figure;
 use crate::load::{Load, block_on};
-use crate::machine::{Cores, MIB, peak_resident, resident};
+use crate::machine::{Cores, MIB, anonymous, peak_resident, proportional, resident};
 use crate::origin::{self, Origin};
 use crate::proxy::{Proxy, Setup};
 use crate::support::Redis;
@@ -27,7 +27,11 @@ pub fn idle() -> Figures {
     let (origin, redis) = (Origin::instant(), Redis::start());
     let proxy = setup(&origin, 128).joining(&redis).herdgate();
     Load::of(PLAIN).on(1).send(&proxy.address, 2)?;
-    Ok(vec![Figure::new("resident MiB", resident(proxy.pid()) / MIB).under(15.0)])
+    Ok(vec![
+        Figure::new("resident MiB", resident(proxy.pid()) / MIB).under(15.0),
+        Figure::new("with shared pages divided among their users (PSS)", proportional(proxy.pid()) / MIB).under(15.0),
+        Figure::new("without the program's and libraries' pages", anonymous(proxy.pid()) / MIB),
+    ])
 }
 
 pub fn entries() -> Figures {
