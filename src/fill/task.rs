@@ -15,7 +15,7 @@ use crate::body::Body;
 use crate::clock;
 use crate::fleet::{Ending, Fleet, Lease};
 use crate::memory::Stamp;
-use crate::policy::{Entry, Listing};
+use crate::policy::{Entry, Listing, State};
 
 pub(super) struct Fill {
     pub cache: Arc<Cache>,
@@ -108,7 +108,7 @@ impl Fill {
         let now = clock::now();
         let entry = self.cache.memory.find(&self.order.read, self.order.vary.as_ref(), now).entry?;
         let replaced = self.flight.previous().is_some_and(|previous| previous.facts.version == entry.facts.version);
-        (!replaced && now < entry.fresh_until()).then_some(entry)
+        (!replaced && entry.state(now) == State::Fresh).then_some(entry)
     }
 
     /// What is fetched from now on is newer than every purge so far. The old copy stays only if it has survived them.

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
+
 use super::call::{Call, Pace, Script, script};
 use super::{Fleet, Result};
 
@@ -23,11 +25,14 @@ impl Fleet {
     /// Shows `visit` the counts of the current minute and of so many before it.
     pub async fn hits(&self, minutes: i64, mut visit: impl FnMut(&str, u64)) -> Result<()> {
         let current = self.add_hits(&[]).await?;
-        for minute in current.saturating_sub(minutes)..=current {
+        let read = |minute: i64| {
             let key = self.keys.ranking(&minute.to_string());
-            let call =
-                Call::command("ZRANGE", &key).text(&key).text(0).text(-1).text("WITHSCORES").pace(Pace::Bulk(1 << 20));
-            for [name, count] in self.link.send(call).await?.list()?.as_chunks().0 {
+            let call = Call::command("ZRANGE", &key).text(&key).text(0).text(-1).text("WITHSCORES");
+            self.link.send(call.pace(Pace::Bulk(8 << 20)))
+        };
+        let mut replies = stream::iter(current.saturating_sub(minutes)..=current).map(read).buffered(32);
+        while let Some(reply) = replies.next().await {
+            for [name, count] in reply?.list()?.as_chunks().0 {
                 visit(name.text()?, count.parse::<f64>()? as u64);
             }
         }

@@ -221,6 +221,8 @@ impl Entry {
 
     pub fn state(&self, now: Time) -> State {
         let fresh_until = self.fresh_until();
+        // Another thread may have applied a soft purge by a later reading of the clock than `now`.
+        let now = if self.is_softened() { now.max(fresh_until) } else { now };
         if now < fresh_until {
             State::Fresh
         } else if now < fresh_until + span(self.stale_ms) {

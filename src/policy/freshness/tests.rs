@@ -85,3 +85,10 @@ fn jitter_only_shortens_and_a_refresh_falls_in_the_second_half() {
         assert!(freshness.lead(&at) <= left / 2);
     });
 }
+
+#[test]
+fn soft_purge_ends_freshness_also_for_a_request_that_read_the_clock_first() {
+    let entry = admitted(&route(), "", 200, "Cache-Control: max-age=60", &moment()).unwrap();
+    entry.soften(NOW + seconds(2));
+    assert_eq!(entry.state(NOW + seconds(1)), State::Fallback);
+}

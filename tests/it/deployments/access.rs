@@ -35,7 +35,7 @@ fn add_user(server: &Redis, changes: &[&str]) {
 fn documented_acl_rules_are_enough_for_every_feature() {
     let (cluster, shop) = (Cluster::start(2, &[]), Versioned::start(3));
     cluster.servers.iter().for_each(|server| add_user(server, &[]));
-    let yaml = "limits: {fleet_fills: 2, origin_rate: {max: 100000, per: 1s}}\ndefaults: {replicas: 2}\n\
+    let yaml = "limits: {fleet_fills: 4, origin_rate: {max: 100000, per: 1s}}\ndefaults: {replicas: 2}\n\
                 refreshers: [{urls: ['http://a/rows/9/1'], every: 1s}]";
     let url = cluster.url().replace("//", &format!("//herdgate:{PASSWORD}@"));
     let fleet = fleet_at(&url, 2, &shop.origin, &format!("{}\n{yaml}", Versioned::CONFIG));

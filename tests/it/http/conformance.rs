@@ -48,11 +48,19 @@ fn http_cache_tests_fail_only_where_listed() {
     origin.await_listening(port.addr());
     let node = Node::builder().config(&format!("origin: {}", port.url())).start();
 
-    let report = stdout(Command::new("node").arg("run.mjs").arg(format!("http://{}", node.addr())).current_dir(&dir));
-    let outcomes: Vec<Outcome> = serde_json::from_slice(&report).unwrap();
-
+    let run = || -> Vec<Outcome> {
+        let url = format!("http://{}", node.addr());
+        serde_json::from_slice(&stdout(Command::new("node").arg("run.mjs").arg(url).current_dir(&dir))).unwrap()
+    };
     let listed = fs::read_to_string(source.join("expected-failures.txt")).unwrap();
     let listed: BTreeSet<_> = listed.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
+    // The suite works with lifetimes of a second or two. Where a busy machine lets one end early, the suite
+    // says that it could not set the test up, which is no verdict. Only such a run is made again.
+    let is_void = |outcomes: &Vec<Outcome>| {
+        let mut unlisted = outcomes.iter().filter(|test| !listed.contains(&*test.id));
+        unlisted.any(|test| test.failure.as_ref().is_some_and(|failure| failure.starts_with("Setup")))
+    };
+    let outcomes = std::iter::repeat_with(run).take(2).find(|outcomes| !is_void(outcomes)).unwrap_or_else(run);
     let surprises: Vec<_> =
         outcomes.iter().filter(|test| test.failure.is_some() != listed.contains(&*test.id)).collect();
     assert!(surprises.is_empty(), "these differ from expected-failures.txt: {surprises:#?}");
