@@ -78,8 +78,20 @@ fn eviction_brings_no_purged_answer_back() {
         // Every key goes at once, and from then on some do whenever more are written.
         server.ok(&["CONFIG", "SET", "maxmemory-policy", "allkeys-lru", "maxmemory", "1"]);
         eventually("keys are evicted", || server.stat("evicted_keys") > 0);
-        server.ok(&["CONFIG", "SET", "maxmemory", &(server.stat("used_memory") + 20_000).to_string()]);
-        load.await_purges(8);
+        // The margin is above what new connections and scripts take, or the server would have room for no key at all.
+        server.ok(&["CONFIG", "SET", "maxmemory", &(server.stat("used_memory") + 2_000_000).to_string()]);
+        let mut ballast = 0;
+        for _ in 0..4 {
+            let evicted = server.stat("evicted_keys");
+            eventually("more keys are evicted", || {
+                for _ in 0..10 {
+                    ballast += 1;
+                    server.run(&["SETRANGE", &format!("ballast:{ballast}"), "100000", "x"]);
+                }
+                server.stat("evicted_keys") > evicted + 5
+            });
+            load.await_purges(2);
+        }
         server.ok(&["CONFIG", "SET", "maxmemory", "0"]);
     });
 }
