@@ -1,70 +1,11 @@
-//! A request, and a request that the cache may answer.
-
-use std::net::IpAddr;
+//! A request that the cache may answer.
 
 use bytes::Bytes;
-use http::header::{self, HeaderMap, HeaderName, HeaderValue};
-use http::{Method, Uri, Version, request};
+use http::Method;
+use http::header::{self, HeaderName, HeaderValue};
 
 use super::job::Recipe;
-use super::{About, CredentialMode, Id, Malformed, Route, Traits, Vary, fields, key, traits};
-
-/// A request's head with one Host, and without the fields that its Connection header named.
-#[derive(Clone, Debug, Default)]
-pub struct Request {
-    pub method: Method,
-    pub uri: Uri,
-    pub version: Version,
-    pub headers: HeaderMap,
-    /// The other end of the connection: absent on a unix socket and for work that herdgate starts.
-    pub peer: Option<IpAddr>,
-    /// The protocol that it asks to switch to.
-    pub upgrade: Option<HeaderValue>,
-}
-
-impl Request {
-    pub fn new(parts: request::Parts, peer: Option<IpAddr>) -> Result<Request, Malformed> {
-        let request::Parts { method, uri, version, mut headers, .. } = parts;
-        let mut upgrade = None;
-        // Named fields go before the key is made: the origin must see all that the key says it saw.
-        if headers.get_all(header::CONNECTION).iter().any(|line| !matches!(line.as_bytes(), b"keep-alive" | b"close")) {
-            // A tunnel to h2c would carry requests past every rule, so that offer is declined (RFC 9110 §7.8).
-            let upgrades = version == Version::HTTP_11
-                && fields::lists(&headers, header::CONNECTION, "upgrade")
-                && !fields::lists(&headers, header::UPGRADE, "h2c");
-            upgrade = headers.get(header::UPGRADE).filter(|_| upgrades).cloned();
-            let te = headers.remove(header::TE);
-            fields::remove_hop_by_hop(&mut headers);
-            headers.extend(te.map(|te| (header::TE, te)));
-        }
-        if let Some(authority) = uri.authority() {
-            if headers.get_all(header::HOST).iter().nth(1).is_some() {
-                return Err(Malformed::Host);
-            }
-            headers.insert(header::HOST, HeaderValue::from_str(authority.as_str()).map_err(|_| Malformed::Host)?);
-        }
-        traits::check_host(&headers, version)?;
-        if !(uri.path().starts_with('/') || (method == Method::OPTIONS && uri.path() == "*"))
-            || method == Method::CONNECT
-        {
-            return Err(Malformed::Target);
-        }
-        Ok(Request { method, uri, version, headers, peer, upgrade })
-    }
-
-    pub fn host(&self) -> &str {
-        self.headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default()
-    }
-
-    pub(super) fn keyed_host(&self, route: &Route) -> &str {
-        if route.any_host { "" } else { self.host() }
-    }
-
-    /// The path and the query.
-    pub fn target(&self) -> &str {
-        self.uri.path_and_query().map_or("/", |target| target.as_str())
-    }
-}
+use super::{About, CredentialMode, Id, Request, Route, Traits, Vary, fields, key};
 
 /// A request as the route's rules leave it, with its key.
 #[derive(Clone, Debug)]
