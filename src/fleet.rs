@@ -34,9 +34,10 @@ use link::Link;
 use roster::Roster;
 
 pub use entries::{Ending, Found, Lease, Lookup, Stored};
+pub use index::Search;
 pub use jobs::Claim;
 pub use limits::{Tallying, Ticket};
-pub use log::{Reached, Record};
+pub use log::{Logged, Reached, Record};
 pub use rankings::RANKED_PER_MINUTE;
 pub use replicas::Replica;
 pub use roster::Report;

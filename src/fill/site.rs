@@ -130,8 +130,8 @@ impl Site {
         !current.settings.answers_like(&earlier.settings)
     }
 
-    /// Selects the entries of a URL. Its route may leave parts of the query out of the key.
-    pub fn selectors(&self, url: &Url) -> Vec<Selector> {
+    /// The targets under which a URL's entries are stored. Its route may leave parts of the query out of the key.
+    pub fn keyed_targets(&self, url: &Url) -> Vec<String> {
         let (router, path) = (&self.config.router, Router::plain(url.path()).0);
         let routes = if url.host.is_empty() {
             router.find_all(&path).collect()
@@ -142,12 +142,15 @@ impl Site {
             Route { sql: Some(sql), .. } => sql.canonical(&url.target),
             route => route.key.without_ignored(&url.target),
         };
-        let mut selectors: Vec<_> = routes
-            .into_iter()
-            .map(|index| Selector::url(&url.host, target(index).as_ref().unwrap_or(&url.target)))
-            .collect();
-        selectors.dedup();
-        selectors
+        let mut targets: Vec<_> =
+            routes.into_iter().map(|index| target(index).unwrap_or_else(|| url.target.clone())).collect();
+        targets.dedup();
+        targets
+    }
+
+    /// Selects the entries of a URL.
+    pub fn selectors(&self, url: &Url) -> Vec<Selector> {
+        self.keyed_targets(url).iter().map(|target| Selector::url(&url.host, target)).collect()
     }
 
     /// Fills in tag templates of the request's route.

@@ -18,6 +18,7 @@ static LOOKUP: Script = script!("lookup");
 static RENEW: Script = script!(when_full "renew");
 static COMMIT: Script = script!("commit");
 static RELEASE: Script = script!(when_full "release");
+static QUERIES: Script = script!("queries");
 static RECLAIM: Script = script!("reclaim");
 
 static UPLOADS: Uploads = Uploads::new();
@@ -30,6 +31,8 @@ pub(super) const LARGEST_INLINE: usize = 128 * 1024;
 #[derive(Clone, Debug)]
 pub struct Lease {
     pub(super) place: Place,
+    /// The place of the path alone, if the target has a query.
+    pub(super) path: Option<Place>,
     pub(super) key: Id,
     pub(super) id: Id,
     pub(super) token: String,
@@ -130,7 +133,16 @@ impl Fleet {
 
     /// `key` is the id before Vary.
     pub fn lease(&self, target: &str, key: Id, id: Id) -> Lease {
-        Lease { place: self.place(target), key, id, token: super::token() }
+        let target = Selector::plain_target(target);
+        let place = |target| self.keys.place(Selector::place(target));
+        let path = target.split_once('?').map(|(path, _)| place(path));
+        Lease { place: place(&target), path, key, id, token: super::token() }
+    }
+
+    /// Makes [`Fleet::knows_of`] true of the lease's path for at least this long.
+    async fn note_query(&self, lease: &Lease, lasts: Duration, pace: Pace) -> Result<()> {
+        let Some(path) = &lease.path else { return Ok(()) };
+        self.link.send(Call::script(&QUERIES, [path.ids()]).ms(lasts).pace(pace)).await.map(drop)
     }
 
     /// Completes when another node's lease on this id may have ended since this call.
@@ -151,7 +163,7 @@ impl Fleet {
     }
 
     async fn look_at_entry(&self, lease: &Lease, lookup: &Lookup) -> Result<Found> {
-        let Lease { place, key, id, token } = lease;
+        let Lease { place, key, id, token, .. } = lease;
         let keys = [
             place.of(*id, "stale"),
             place.of(*id, "fresh"),
@@ -186,7 +198,7 @@ impl Fleet {
             }
             ("varies", [names]) => Found::Varies(Vary::parse(names.text()?)),
             ("absent", []) => Found::Absent,
-            ("leased", []) => Found::Leased,
+            ("leased", []) => self.note_query(lease, Lease::LASTS, Pace::Urgent).await.map(|()| Found::Leased)?,
             ("held", [token, stamp]) => Found::Held { token: token.parse()?, stamp: stamp.parse().unwrap_or_default() },
             ("ended", [outcome, left]) => {
                 Found::Ended(Ending::decode(outcome.text()?, left.span()?).ok_or(Unavailable)?)
@@ -221,12 +233,15 @@ impl Fleet {
     /// True if a client on another node waits for the lease.
     pub async fn renew(&self, lease: &Lease) -> Result<bool> {
         let call = Call::script(&RENEW, [lease.place.of(lease.id, "lease"), lease.place.ids()]);
-        Ok(self.link.send(call.text(lease.id).text(&lease.token).ms(Lease::LASTS)).await?.int()? == 1)
+        let renewed = self.link.send(call.text(lease.id).text(&lease.token).ms(Lease::LASTS));
+        let (renewed, _) = tokio::join!(renewed, self.note_query(lease, Lease::LASTS, Pace::Patient));
+        Ok(renewed?.int()? == 1)
     }
 
     /// Stores the entry and ends the lease. False if the lease had been lost.
     pub async fn commit(&self, lease: &Lease, entry: &Entry, stamp: Position) -> Result<bool> {
-        let Lease { place, key, id, token } = lease;
+        let Lease { place, key, id, token, .. } = lease;
+        self.note_query(lease, entry.expires().since(clock::now()) + Lease::LASTS, Pace::Patient).await?;
         let large = entry.size() > LARGEST_INLINE;
         let _room = if large { Some(UPLOADS.room_for(entry.size()).await?) } else { None };
         let now = clock::now();
@@ -281,13 +296,20 @@ impl Fleet {
         }
     }
 
-    /// Whether any entry or lease may lie under this target, as [`Selector::plain_target`] spells it.
-    pub async fn knows_of(&self, plain_target: &str) -> Result<bool> {
+    /// Whether any entry or lease may lie under this target, or under its path with any query.
+    pub async fn knows_of(&self, target: &str) -> Result<bool> {
         if self.link.in_doubt() {
             return Ok(true);
         }
-        let ids = self.keys.place(Selector::place(plain_target)).ids();
-        Ok(self.link.send(Call::exists(ids).pace(Pace::Urgent)).await?.int()? != 0)
+        let has_ids = |target: &str| {
+            let ids = self.keys.place(Selector::place(target)).ids();
+            async { Ok(self.link.send(Call::exists(ids).pace(Pace::Urgent)).await?.int()? != 0) }
+        };
+        let target = Selector::plain_target(target);
+        let Some((path, _)) = target.split_once('?') else { return has_ids(&target).await };
+        // A node of format 1 leaves no note under the path.
+        let (under_path, under_target) = tokio::try_join!(has_ids(path), has_ids(&target))?;
+        Ok(under_path || under_target)
     }
 
     /// Frees the memory of an entry that is purged. With `forgets`, [`Fleet::knows_of`] stops counting it.

@@ -16,6 +16,15 @@ static SUMMARIES: Script = script!("summaries");
 
 const SCAN: Pace = Pace::Bulk(8 << 20);
 
+/// How to find the entries of a URL that has other spellings, such as another order of its parameters.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Search {
+    /// Only under the spelling that was given.
+    Quick,
+    /// By reading the whole index.
+    Complete,
+}
+
 impl Fleet {
     fn index_keys<'a>(&self, bucket: u64, tags: impl IntoIterator<Item = &'a str>) -> Vec<String> {
         let tags = tags.into_iter().map(|tag| self.keys.tag(bucket, tag));
@@ -40,9 +49,13 @@ impl Fleet {
     }
 
     /// Shows `visit` each unexpired entry that any of the selectors matches, once. Purged entries may be among them.
-    pub async fn visit(&self, selectors: &[Selector], mut visit: impl FnMut(Summary)) -> Result<()> {
-        let scans_all =
-            selectors.iter().any(|selector| matches!(selector, Selector::Prefix { .. } | Selector::Everything));
+    pub async fn visit(&self, selectors: &[Selector], search: Search, mut visit: impl FnMut(Summary)) -> Result<()> {
+        let scans_all = selectors.iter().any(|selector| match selector {
+            Selector::Prefix { .. } | Selector::Everything => true,
+            Selector::Url { target, .. } => search == Search::Complete && target.contains('&'),
+            Selector::UrlAndQueries { .. } | Selector::LongUrl { .. } => search == Search::Complete,
+            Selector::Tag(_) | Selector::AllTags(_) => false,
+        });
         for bucket in 0..BUCKETS {
             let mut seen = HashSet::new();
             let mut offer = |summary: Summary, wanted: &[Selector]| {
@@ -63,7 +76,9 @@ impl Fleet {
                     Selector::AllTags(tags) => {
                         self.scan(self.index_keys(bucket, tags.iter().map(String::as_str)), offer).await?
                     }
-                    Selector::Url { target, .. } if Selector::place(target) % BUCKETS == bucket => {
+                    Selector::Url { target, .. } | Selector::UrlAndQueries { target, .. }
+                        if Selector::place(target) % BUCKETS == bucket =>
+                    {
                         self.scan_place(Selector::place(target), offer).await?
                     }
                     _ => {}

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::call::{Call, Pace, Reply, Script, script};
 use super::{Fleet, Result, Unavailable};
-use crate::policy::{Position, Purge, Selector};
+use crate::clock;
+use crate::policy::{Position, Purge, Selector, Time};
 
 static APPEND: Script = script!(when_full "server", "log", "append");
 
@@ -31,12 +32,23 @@ pub struct Reached {
     pub tail: Vec<Purge>,
 }
 
+/// A record as it is read from the log.
+pub struct Logged {
+    pub position: Position,
+    pub record: Record,
+    /// How long ago it was written, by the clocks of its node and this one. Format 1 does not say.
+    pub age: Option<Duration>,
+}
+
 impl Fleet {
     /// Returns the position of the last record. `applied` is how far this node has followed the log.
     pub async fn append(&self, records: &[Record], applied: Position, urgent: bool) -> Result<Position> {
         let mut logged: Option<Position> = None;
         for batch in records.chunks(BATCH) {
-            let call = Call::script(&APPEND, [self.keys.fleet("log")]).text(logged.unwrap_or(applied)).text(KEPT);
+            let call = Call::script(&APPEND, [self.keys.fleet("log")])
+                .text(logged.unwrap_or(applied))
+                .text(KEPT)
+                .text(clock::unix_ms());
             let call = batch
                 .iter()
                 .try_fold(call, |call, record| serde_json::to_vec(record).map(|json| call.bytes(json)))
@@ -52,7 +64,7 @@ impl Fleet {
     }
 
     /// The next records after `position`, waiting this long for the first.
-    pub async fn read_log(&self, position: Position, wait: Duration) -> Result<Vec<(Position, Record)>> {
+    pub async fn read_log(&self, position: Position, wait: Duration) -> Result<Vec<Logged>> {
         let log = self.keys.fleet("log");
         let call = Call::command("XREAD", &log)
             .text("COUNT")
@@ -70,9 +82,16 @@ impl Fleet {
     }
 }
 
-fn record(reply: Reply) -> Result<(Position, Record)> {
+fn record(reply: Reply) -> Result<Logged> {
     let [position, fields] = reply.array()?;
-    let record = fields.list()?.last().and_then(|json| serde_json::from_slice(json.bytes().ok()?).ok());
-    // What cannot be read may be a purge of anything.
-    Ok((position.parse()?, record.unwrap_or(Record::Purge(Purge { selector: Selector::Everything, soft: false }))))
+    let fields = fields.list()?;
+    let record = fields.last().and_then(|json| serde_json::from_slice(json.bytes().ok()?).ok());
+    let written = fields.chunks_exact(2).find(|field| field[0].text().is_ok_and(|name| name == "t"));
+    let written = written.and_then(|field| field[1].parse().ok());
+    Ok(Logged {
+        position: position.parse()?,
+        // What cannot be read may be a purge of anything.
+        record: record.unwrap_or(Record::Purge(Purge { selector: Selector::Everything, soft: false })),
+        age: written.map(|written| Time(clock::unix_ms()).since(Time(written))),
+    })
 }

@@ -149,7 +149,7 @@ impl Fleet {
 
 /// The second and third steps. `lease` supplies the entry's keys, and its token is the ticket.
 async fn build(link: Arc<Link>, replica: String, lease: Lease, vary: String) -> Result<()> {
-    let Lease { place, key, id, token } = lease;
+    let Lease { place, key, id, token, .. } = lease;
     let of = |id: Id, part| place.of(id, part);
     let call = Call::script(&SOURCE, [of(id, "stale"), of(id, "fresh"), of(key, "vary"), of(id, "replicas")]);
     let call = call.text(&replica).text(vary).ms(LONGEST_LIFE).pace(Pace::Bulk(8 << 20));

@@ -1,34 +1,73 @@
 //! A bounded table of what was purged when.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, Hash};
+use std::time::Duration;
 
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
+use smallvec::SmallVec;
 
-use crate::policy::{About, Purge, Selector, Verdict};
+use crate::policy::{About, Id, Purge, Selector, SortedTarget, Time, Verdict};
 
-/// The numbers of the latest hard and soft purge of something; 0 for never.
-#[derive(Clone, Copy, Default)]
+/// Soft purges of one thing that are this close together are kept as one, with the time of the first.
+const SAME_MOMENT: Duration = Duration::from_millis(100);
+
+/// The purges of one thing.
+#[derive(Default)]
 struct Mark {
+    /// The number of the latest hard purge; 0 for never.
     hard: u64,
-    soft: u64,
+    /// The number and time of each soft purge, oldest first. An entry's stale windows run from the first after it.
+    soft: Vec<(u64, Time)>,
+}
+
+/// One purge, as a mark records it.
+#[derive(Clone, Copy)]
+struct Event {
+    number: u64,
+    at: Time,
+    soft: bool,
 }
 
 impl Mark {
-    fn verdict(self, since: u64) -> Verdict {
-        match self {
-            Mark { hard, .. } if hard > since => Verdict::Purged,
-            Mark { soft, .. } if soft > since => Verdict::Softened,
-            _ => Verdict::Valid,
+    /// Returns whether the mark is new or has grown.
+    fn add(&mut self, Event { number, at, soft }: Event) -> bool {
+        let is_new = self.latest() == 0;
+        match self.soft.last_mut() {
+            _ if !soft => self.hard = number,
+            Some((last, when)) if at < *when + SAME_MOMENT => (*last, *when) = (number, at.min(*when)),
+            _ => {
+                self.soft.push((number, at));
+                return true;
+            }
         }
+        is_new
+    }
+
+    fn latest(&self) -> u64 {
+        self.soft.last().map_or(self.hard, |(number, _)| self.hard.max(*number))
+    }
+
+    fn verdict(&self, since: u64) -> Verdict {
+        if self.hard > since {
+            return Verdict::Purged;
+        }
+        let first_after = self.soft.get(self.soft.partition_point(|(number, _)| *number <= since));
+        first_after.map_or(Verdict::Valid, |(_, at)| Verdict::Softened(Reverse(*at)))
     }
 }
 
 /// Marks are filed under a hash of this, so each takes the same few bytes. A collision purges more, never less.
 #[derive(Hash)]
 enum Name<'a> {
-    Url(Host<'a>, &'a [u8]),
+    Url(Host<'a>, &'a SortedTarget<'a>),
+    LongUrl(Host<'a>, Id),
+    /// A path with any query.
+    Path(Host<'a>, &'a str),
+    /// A path with any query that has this parameter.
+    Parameter(Host<'a>, &'a str, &'a str),
     Prefix(Host<'a>, &'a [u8]),
     Tag(&'a str),
 }
@@ -41,17 +80,46 @@ enum Host<'a> {
     Whichever,
 }
 
+/// Hashes of [`Name`]s.
+type Names = SmallVec<[u64; 16]>;
+
 #[derive(Default)]
 struct Generation {
     named: HashMap<u64, Mark>,
     prefix_lengths: BTreeSet<usize>,
-    /// Each set of tags lies under the one of them that had the fewest sets.
+    /// Purges of the entries that have all of several names. Each lies under the name that had the fewest sets.
     sets: HashMap<u64, Vec<(Vec<u64>, Mark)>>,
     everything: Mark,
     has_urls: bool,
+    has_long_urls: bool,
     has_tags: bool,
     size: usize,
     latest: u64,
+}
+
+impl Generation {
+    /// Marks the entries that have all of these names. Returns whether the table has grown.
+    fn mark(&mut self, names: &[u64], event: Event) -> bool {
+        if let [name] = names {
+            return self.named.entry(*name).or_default().add(event);
+        }
+        let home = names.iter().copied().min_by_key(|name| self.sets.get(name).map_or(0, Vec::len));
+        let mut mark = Mark::default();
+        mark.add(event);
+        self.sets.entry(home.unwrap_or_default()).or_default().push((names.into(), mark));
+        true
+    }
+
+    fn verdict(&self, names: &[u64], since: u64) -> Verdict {
+        let alone = names.iter().filter_map(|name| self.named.get(name));
+        let in_sets = names
+            .iter()
+            .filter_map(|name| self.sets.get(name))
+            .flat_map(|sets| sets.iter().rev().take_while(|(_, mark)| mark.latest() > since))
+            .filter(|(set, _)| set.iter().all(|name| names.contains(name)))
+            .map(|(_, mark)| mark);
+        alone.chain(in_sets).map(|mark| mark.verdict(since)).fold(self.everything.verdict(since), Verdict::max)
+    }
 }
 
 /// Two generations: when the newer is full, the older is forgotten.
@@ -68,50 +136,54 @@ impl Marks {
         Marks { generations: Default::default(), per_generation, floor: 0, hasher: RandomState::default() }
     }
 
+    /// Records a purge that was made at the time `at`.
     /// Returns true if it began a new generation. Entries must be checked before it does so again.
-    pub fn add(&mut self, purge: &Purge, number: u64) -> bool {
+    pub fn add(&mut self, purge: &Purge, number: u64, at: Time) -> bool {
         let full = self.generations[0].size >= self.per_generation;
         if full {
             self.floor = std::mem::take(&mut self.generations[1]).latest;
             self.generations.swap(0, 1);
         }
-        let (generation, hasher) = (&mut self.generations[0], &self.hasher);
-        let set = |mark: &mut Mark| *(if purge.soft { &mut mark.soft } else { &mut mark.hard }) = number;
-        let before = generation.named.len();
-        let mut name = |name: Name| set(generation.named.entry(hasher.hash_one(name)).or_default());
-        match &purge.selector {
-            Selector::Url { host, target } => {
-                [Host::Named(host), Host::Whichever]
-                    .into_iter()
-                    .for_each(|host| name(Name::Url(host, target.as_bytes())));
-                generation.has_urls = true;
+        let (generation, event) = (&mut self.generations[0], Event { number, at, soft: purge.soft });
+        let hash = |name: Name| self.hasher.hash_one(name);
+        let one = |name: Name| Names::from_elem(hash(name), 1);
+        let mut on_host = |host: &str, names: &dyn Fn(Host) -> Names| {
+            let grown = [Host::Named(host), Host::Whichever].map(|host| generation.mark(&names(host), event));
+            generation.has_urls = true;
+            usize::from(grown.contains(&true))
+        };
+        let growth = match &purge.selector {
+            Selector::Url { host, target } => on_host(host, &|host| one(Name::Url(host, &SortedTarget::new(target)))),
+            Selector::UrlAndQueries { host, target } => match SortedTarget::new(target) {
+                SortedTarget { path, parameters } if parameters.is_empty() => {
+                    on_host(host, &|host| one(Name::Path(host, path)))
+                }
+                SortedTarget { path, parameters } => on_host(host, &|host| {
+                    parameters.iter().map(|parameter| hash(Name::Parameter(host, path, parameter))).collect()
+                }),
+            },
+            Selector::LongUrl { host, digest, .. } => {
+                let growth = on_host(host, &|host| one(Name::LongUrl(host, *digest)));
+                generation.has_long_urls = true;
+                growth
             }
             Selector::Prefix { host, target } => {
-                [Host::Named(host), Host::Whichever]
-                    .into_iter()
-                    .for_each(|host| name(Name::Prefix(host, target.as_bytes())));
+                let growth = on_host(host, &|host| one(Name::Prefix(host, target.as_bytes())));
                 generation.prefix_lengths.insert(target.len());
+                growth
             }
             Selector::Tag(tag) => {
-                name(Name::Tag(tag));
                 generation.has_tags = true;
+                generation.mark(&one(Name::Tag(tag)), event).into()
             }
             Selector::AllTags(tags) => {
-                let tags: Vec<_> = tags.iter().map(|tag| hasher.hash_one(Name::Tag(tag))).collect();
-                let home = tags
-                    .iter()
-                    .copied()
-                    .min_by_key(|tag| generation.sets.get(tag).map_or(0, Vec::len))
-                    .unwrap_or_default();
-                let mut mark = Mark::default();
-                set(&mut mark);
-                generation.size += tags.len();
-                generation.sets.entry(home).or_default().push((tags, mark));
                 generation.has_tags = true;
+                generation.mark(&tags.iter().map(|tag| hash(Name::Tag(tag))).collect::<Names>(), event);
+                tags.len()
             }
-            Selector::Everything => set(&mut generation.everything),
-        }
-        generation.size += usize::from(generation.named.len() > before);
+            Selector::Everything => usize::from(generation.everything.add(event) && purge.soft),
+        };
+        generation.size += growth;
         generation.latest = number;
         full
     }
@@ -126,101 +198,39 @@ impl Marks {
             return Verdict::Purged;
         }
         let recent = self.generations.iter().filter(|generation| generation.latest > since);
-        recent.map(|generation| self.search(generation, about, since)).max().unwrap_or(Verdict::Valid)
+        let verdicts = recent.map(|generation| generation.verdict(&self.names(generation, about), since));
+        verdicts.max().unwrap_or(Verdict::Valid)
     }
 
-    fn search(&self, generation: &Generation, about: &About, since: u64) -> Verdict {
-        let mut worst = generation.everything.verdict(since);
-        let mut consider =
-            |mark: Option<&Mark>| worst = worst.max(mark.map_or(Verdict::Valid, |mark| mark.verdict(since)));
-        if generation.has_urls || !generation.prefix_lengths.is_empty() {
+    /// Every name under which this generation may have marked the entry.
+    fn names(&self, generation: &Generation, about: &About) -> Names {
+        let mut names = Names::new();
+        let mut add = |name: Name| names.push(self.hasher.hash_one(name));
+        if generation.has_tags {
+            about.tags.iter().for_each(|tag| add(Name::Tag(tag)));
+        }
+        if generation.has_urls {
             let target = Selector::plain_target(about.target);
+            let sorted = SortedTarget::new(&target);
+            let is_long = generation.has_long_urls && target.len() > Selector::LONGEST_WRITTEN;
+            let digest = is_long.then(|| sorted.digest());
             let (own, forwarded) = (Selector::plain_host(about.host), Selector::plain_host(about.forwarded_host));
             let named = [Host::Named(""), Host::Named(&own), Host::Named(&forwarded)];
             let hosts =
                 if own.is_empty() { &[Host::Whichever] } else { &named[..2 + usize::from(!forwarded.is_empty())] };
             for &host in hosts {
-                let prefixes = generation
-                    .prefix_lengths
-                    .range(..=target.len())
-                    .map(|&length| Name::Prefix(host, &target.as_bytes()[..length]));
-                for name in prefixes.chain([Name::Url(host, target.as_bytes())]) {
-                    consider(generation.named.get(&self.hasher.hash_one(name)));
+                add(Name::Url(host, &sorted));
+                add(Name::Path(host, sorted.path));
+                sorted.parameters.iter().for_each(|parameter| add(Name::Parameter(host, sorted.path, parameter)));
+                digest.inspect(|digest| add(Name::LongUrl(host, *digest)));
+                for &length in generation.prefix_lengths.range(..=target.len()) {
+                    add(Name::Prefix(host, &target.as_bytes()[..length]));
                 }
             }
         }
-        if generation.has_tags {
-            let tags: smallvec::SmallVec<[u64; 8]> =
-                about.tags.iter().map(|tag| self.hasher.hash_one(Name::Tag(tag))).collect();
-            for tag in &tags {
-                consider(generation.named.get(tag));
-                let sets = generation
-                    .sets
-                    .get(tag)
-                    .into_iter()
-                    .flatten()
-                    .rev()
-                    .take_while(|(_, mark)| mark.verdict(since) != Verdict::Valid);
-                sets.filter(|(set, _)| set.iter().all(|tag| tags.contains(tag)))
-                    .for_each(|(_, mark)| consider(Some(mark)));
-            }
-        }
-        worst
+        names
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use rand::rngs::StdRng;
-    use rand::seq::IndexedRandom;
-    use rand::{RngExt, SeedableRng};
-
-    use super::*;
-
-    #[test]
-    fn the_table_agrees_with_matching_each_purge_in_turn() {
-        let mut rng = StdRng::seed_from_u64(7);
-        let (hosts, targets, tags) =
-            (["", "a", "A:80", "b"], ["/", "/x", "/%78", "/x/1", "/x?q", "/y"], ["t", "t/1", "中文", "{a}*"]);
-        for _ in 0..300 {
-            let mut marks = Marks::new(4);
-            let mut log = Vec::new();
-            for number in 1..=8 {
-                let (host, target) = (hosts.choose(&mut rng).unwrap(), targets.choose(&mut rng).unwrap());
-                let selector = match rng.random_range(0..21) {
-                    0..5 => Selector::url(host, target),
-                    5..10 => Selector::prefix(host, target),
-                    10..15 => Selector::Tag(tags.choose(&mut rng).unwrap().to_string()),
-                    15..20 => Selector::AllTags(tags.sample(&mut rng, 2).map(|tag| tag.to_string()).collect()),
-                    _ => Selector::Everything,
-                };
-                log.push(Purge { selector, soft: rng.random() });
-                marks.add(&log[number - 1], number as u64);
-            }
-            for since in 0..=log.len() {
-                let about = About {
-                    host: hosts.choose(&mut rng).unwrap(),
-                    forwarded_host: hosts.choose(&mut rng).unwrap(),
-                    target: targets.choose(&mut rng).unwrap(),
-                    tags: tags.sample(&mut rng, 2).copied().collect(),
-                    ..Default::default()
-                };
-                let matching = log[since..].iter().filter(|purge| purge.selector.matches(&about));
-                let expected = matching.map(|purge| if purge.soft { Verdict::Softened } else { Verdict::Purged }).max();
-                let expected =
-                    if (since as u64) < marks.floor { Verdict::Purged } else { expected.unwrap_or(Verdict::Valid) };
-                assert_eq!(marks.verdict(&about, since as u64), expected, "{about:?} after {:?}", &log[since..]);
-            }
-        }
-    }
-
-    #[test]
-    fn what_is_older_than_the_table_counts_as_purged() {
-        let mut marks = Marks::new(2);
-        for number in 1..=5 {
-            marks.add(&Purge { selector: Selector::Tag(number.to_string()), soft: false }, number);
-        }
-        assert_eq!(marks.verdict(&About::default(), 1), Verdict::Purged);
-        assert_eq!(marks.verdict(&About::default(), 2), Verdict::Valid);
-    }
-}
+mod tests;

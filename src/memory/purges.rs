@@ -1,6 +1,7 @@
 //! Orders purges against fetches. Every purge that this node applies gets the next number, and a fetch
 //! is stamped with the latest number before it starts: an entry is valid unless a later purge matches it.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -10,6 +11,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
 use super::marks::Marks;
+use crate::clock;
 use crate::policy::{About, Entry, Position, Purge, Time, Verdict};
 
 /// As many as the log in Redis keeps.
@@ -99,10 +101,10 @@ impl Purges {
         }
     }
 
-    fn add<'a>(&self, marks: &mut Marks, purges: impl IntoIterator<Item = &'a Purge>) -> u64 {
+    fn add<'a>(&self, marks: &mut Marks, purges: impl IntoIterator<Item = &'a Purge>, at: Time) -> u64 {
         let number = self.latest() + 1;
         for purge in purges {
-            if marks.add(purge, number) {
+            if marks.add(purge, number, at) {
                 self.sweep_due.notify_one();
             }
         }
@@ -112,15 +114,16 @@ impl Purges {
 
     pub fn apply_local(&self, purges: &[Purge]) -> Pending {
         let mut table = self.table.write();
-        let number = self.add(&mut table.local, purges);
+        let number = self.add(&mut table.local, purges, clock::now());
         self.pending.lock().insert(number);
         Pending { number, pending: self.pending.clone() }
     }
 
-    /// Applies the next record of the log. Records that are not purges only move the position.
-    pub fn apply_logged(&self, position: Position, purges: &[Purge]) {
+    /// Applies the next record of the log, which was written at the time `at`.
+    /// Records that are not purges only move the position.
+    pub fn apply_logged(&self, position: Position, purges: &[Purge], at: Time) {
         let mut table = self.table.write();
-        let number = if purges.is_empty() { self.latest() } else { self.add(&mut table.logged, purges) };
+        let number = if purges.is_empty() { self.latest() } else { self.add(&mut table.logged, purges, at) };
         if table.applied.len() == LOGGED_KEPT {
             table.applied.pop_front();
         }
@@ -166,7 +169,7 @@ impl Purges {
 fn settle(entry: &Entry, verdict: Verdict, latest: u64, now: Time) -> bool {
     match verdict {
         Verdict::Purged => return false,
-        Verdict::Softened => entry.soften(now),
+        Verdict::Softened(Reverse(at)) => entry.soften(at.min(now)),
         Verdict::Valid => {}
     }
     entry.set_checked(latest);

@@ -1,27 +1,45 @@
 //! What a purge names, and where it stands in the fleet's log.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::fmt;
 use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
-use super::{About, Id};
+use super::{About, Id, Time};
 
 /// Hosts and targets are held as [`Selector::plain_host`] and [`Selector::plain_target`] spell them.
-/// An empty host is every host. The JSON form is part of stored format 1.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+/// An empty host is every host.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Selector {
-    Url { host: String, target: String },
-    Prefix { host: String, target: String },
+    /// One URL, with its parameters in any order.
+    Url {
+        host: String,
+        target: String,
+    },
+    /// One URL and all that add parameters to it.
+    UrlAndQueries {
+        host: String,
+        target: String,
+    },
+    /// One URL that is too long for the log. `start` is the beginning of its target.
+    LongUrl {
+        host: String,
+        start: String,
+        digest: Id,
+    },
+    Prefix {
+        host: String,
+        target: String,
+    },
     Tag(String),
     AllTags(Vec<String>),
     Everything,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Purge {
     pub selector: Selector,
     pub soft: bool,
@@ -31,11 +49,44 @@ pub struct Purge {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     Valid,
-    Softened,
+    /// A soft purge ended its freshness at this time. An earlier time is the harsher verdict.
+    Softened(Reverse<Time>),
     Purged,
 }
 
+/// A plain target, split so that the order of its parameters does not count.
+#[derive(Debug, PartialEq, Hash)]
+pub struct SortedTarget<'a> {
+    pub path: &'a str,
+    /// Each `name=value`, sorted.
+    pub parameters: Vec<&'a str>,
+}
+
+impl<'a> SortedTarget<'a> {
+    pub fn new(plain_target: &'a str) -> SortedTarget<'a> {
+        let (path, query) = plain_target.split_once('?').unwrap_or((plain_target, ""));
+        // An escaped `?` in the path has been decoded, so the real query may begin at a later one.
+        let mut parameters: Vec<_> = query.split(['&', '?']).filter(|pair| !pair.is_empty()).collect();
+        parameters.sort_unstable();
+        SortedTarget { path, parameters }
+    }
+
+    pub fn digest(&self) -> Id {
+        let parts: Vec<_> = [&self.path].into_iter().chain(&self.parameters).map(|part| part.as_bytes()).collect();
+        Id::of(&parts)
+    }
+
+    fn adds_to(&self, other: &SortedTarget) -> bool {
+        self.path == other.path && other.parameters.iter().all(|pair| self.parameters.binary_search(pair).is_ok())
+    }
+}
+
 impl Selector {
+    /// The longest target that a write's record holds. Any client can write to any URL, and the log is bounded
+    /// in the number of its records only.
+    pub const LONGEST_WRITTEN: usize = 1024;
+    const MOST_WRITTEN_PARAMETERS: usize = 16;
+
     pub fn url(host: &str, target: &str) -> Selector {
         Selector::Url { host: Selector::plain_host(host).into(), target: Selector::plain_target(target).into() }
     }
@@ -44,23 +95,30 @@ impl Selector {
         Selector::Prefix { host: Selector::plain_host(host).into(), target: Selector::plain_target(target).into() }
     }
 
-    /// A URL that is long becomes a prefix that covers it. Any client can write to any URL, and the records of
-    /// writes are bounded in number only.
-    pub fn abridged(self) -> Selector {
-        const LONGEST: usize = 1024;
-        match self {
-            Selector::Url { host, target } if host.len().max(target.len()) > LONGEST => Selector::Prefix {
-                host: if host.len() > LONGEST { String::new() } else { host },
-                target: target[..target.floor_char_boundary(LONGEST)].into(),
-            },
-            short => short,
+    /// What a write to this URL purges. It never selects every host, whatever the client sent as its own.
+    pub fn written(host: &str, target: &str) -> Selector {
+        let (host, target) = (Selector::client_host(host), Selector::plain_target(target));
+        let sorted = SortedTarget::new(&target);
+        if target.len() > Selector::LONGEST_WRITTEN {
+            let start = target[..target.floor_char_boundary(Selector::LONGEST_WRITTEN)].into();
+            Selector::LongUrl { host, start, digest: sorted.digest() }
+        } else if sorted.parameters.len() > Selector::MOST_WRITTEN_PARAMETERS {
+            Selector::Url { host, target: target.to_string() }
+        } else {
+            Selector::UrlAndQueries { host, target: target.to_string() }
         }
     }
 
     /// Keys hold a host as it was sent. A purge reaches all its spellings.
     pub fn plain_host(host: &str) -> Cow<'_, str> {
-        let host = host.strip_suffix(":80").or(host.strip_suffix(":443")).unwrap_or(host);
+        let name = host.strip_suffix(":80").or(host.strip_suffix(":443"));
+        let host = name.filter(|name| !name.is_empty()).unwrap_or(host);
         if host.bytes().any(|byte| byte.is_ascii_uppercase()) { host.to_ascii_lowercase().into() } else { host.into() }
+    }
+
+    /// No Host header can hold a space, so a client that names no host reaches only the entries that have none.
+    fn client_host(host: &str) -> String {
+        if host.is_empty() { "no host".into() } else { Selector::plain_host(host).into() }
     }
 
     pub fn plain_target(target: &str) -> Cow<'_, str> {
@@ -78,9 +136,14 @@ impl Selector {
                 || about.host.is_empty()
                 || [about.host, about.forwarded_host].iter().any(|own| Selector::plain_host(own) == host)
         };
+        let own = || Selector::plain_target(about.target);
         match self {
-            Selector::Url { host, target } => on(host) && Selector::plain_target(about.target) == **target,
-            Selector::Prefix { host, target } => on(host) && Selector::plain_target(about.target).starts_with(target),
+            Selector::Url { host, target } => on(host) && SortedTarget::new(&own()) == SortedTarget::new(target),
+            Selector::UrlAndQueries { host, target } => {
+                on(host) && SortedTarget::new(&own()).adds_to(&SortedTarget::new(target))
+            }
+            Selector::LongUrl { host, digest, .. } => on(host) && SortedTarget::new(&own()).digest() == *digest,
+            Selector::Prefix { host, target } => on(host) && own().starts_with(target),
             Selector::Tag(tag) => about.tags.contains(&&**tag),
             Selector::AllTags(tags) => tags.iter().all(|tag| about.tags.contains(&&**tag)),
             Selector::Everything => true,
@@ -91,10 +154,13 @@ impl Selector {
 /// For events and logs, so without a query, which may hold a secret.
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let path = |target: &'_ str| target.split('?').next().unwrap_or_default().to_owned();
         match self {
-            Selector::Url { host, target } => write!(f, "url {host}{}", path(target)),
-            Selector::Prefix { host, target } => write!(f, "prefix {host}{}", path(target)),
+            Selector::Url { host, target }
+            | Selector::UrlAndQueries { host, target }
+            | Selector::LongUrl { host, start: target, .. } => {
+                write!(f, "url {host}{}", SortedTarget::new(target).path)
+            }
+            Selector::Prefix { host, target } => write!(f, "prefix {host}{}", SortedTarget::new(target).path),
             Selector::Tag(tag) => write!(f, "tag {tag}"),
             Selector::AllTags(tags) => write!(f, "all of {}", tags.join(", ")),
             Selector::Everything => write!(f, "everything"),

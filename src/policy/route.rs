@@ -52,7 +52,7 @@ pub struct Route {
 impl Route {
     /// Whether requests of this method read, as opposed to write.
     pub fn reads(&self, method: &Method) -> bool {
-        matches!(*method, Method::GET | Method::HEAD) || (self.cache_post && method == Method::POST)
+        matches!(*method, Method::GET | Method::HEAD) || (self.cache && self.cache_post && method == Method::POST)
     }
 
     /// Fingerprints the rules that decide what is stored and for whom. The fingerprint is part of every key,

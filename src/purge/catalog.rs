@@ -1,10 +1,12 @@
 //! What is cached and not purged: in the fleet, or on this node while it has none.
 
+use std::cmp::Reverse;
+
 use super::Purger;
 use crate::clock;
-use crate::fleet::Unavailable;
+use crate::fleet::{Search, Unavailable};
 use crate::policy::stored::Summary;
-use crate::policy::{Position, Selector, Verdict};
+use crate::policy::{Position, Selector, Time, Verdict};
 
 impl Purger {
     /// Folds over the entries that any of the selectors matches, in no order.
@@ -32,13 +34,13 @@ impl Purger {
         let stamp = purges.stamp();
         let visit = |mut summary: Summary| match purges.verdict_in_redis(&summary.about(), summary.stamp, stamp) {
             Verdict::Valid => add(&mut state, summary),
-            Verdict::Softened => {
-                summary.fresh_until = summary.fresh_until.min(unix_ms);
+            Verdict::Softened(Reverse(at)) => {
+                summary.fresh_until = summary.fresh_until.min((Time(unix_ms) - now.since(at)).0);
                 add(&mut state, summary);
             }
             Verdict::Purged => {}
         };
-        fleet.visit(&selectors, visit).await?;
+        fleet.visit(&selectors, Search::Complete, visit).await?;
         Ok(state)
     }
 }

@@ -11,7 +11,7 @@ use super::epochs::{EVERYTHING, Epochs};
 use super::{Purger, Source, note};
 use crate::clock;
 use crate::events::{self, Kind};
-use crate::fleet::{Fleet, Record, Unavailable};
+use crate::fleet::{Fleet, Logged, Record, Unavailable};
 use crate::policy::{Position, Time};
 
 const BEAT: Duration = Duration::from_secs(1);
@@ -71,8 +71,8 @@ impl Purger {
             };
             let wait =
                 follower.epochs.untold().map_or(BEAT, |(_, due)| due.since(now).min(BEAT)) * follower.joined.into();
-            for (position, record) in fleet.read_log(after, wait.max(Duration::from_millis(1))).await? {
-                self.apply_record(fleet, follower, position, record);
+            for logged in fleet.read_log(after, wait.max(Duration::from_millis(1))).await? {
+                self.apply_record(fleet, follower, logged);
             }
             let applied = purges.position();
             self.applied.send_replace(applied);
@@ -112,7 +112,10 @@ impl Purger {
         }
     }
 
-    fn apply_record(&self, fleet: &Fleet, follower: &mut Follower, position: Position, record: Record) {
+    fn apply_record(&self, fleet: &Fleet, follower: &mut Follower, logged: Logged) {
+        let Logged { position, record, age } = logged;
+        // A record of unknown age is new if this node is keeping up, and may otherwise be of any age.
+        let written = clock::now() - age.unwrap_or(if follower.joined { Duration::ZERO } else { Duration::MAX });
         let purges = &self.cache.memory.purges;
         let applied = purges.position();
         if position.epoch != applied.epoch && applied.epoch != 0 {
@@ -122,7 +125,11 @@ impl Purger {
         let expected = if position.epoch == applied.epoch { applied.number + 1 } else { 0 };
         if position.number != expected {
             // The records in between have been trimmed away.
-            purges.apply_logged(Position { number: position.number.saturating_sub(1), ..position }, &[EVERYTHING]);
+            purges.apply_logged(
+                Position { number: position.number.saturating_sub(1), ..position },
+                &[EVERYTHING],
+                written,
+            );
             follower.epochs.read(None);
         }
         follower.epochs.read(if let Record::Purge(purge) = &record { Some(purge) } else { None });
@@ -131,7 +138,7 @@ impl Purger {
             Record::Purge(purge) => vec![purge],
             Record::Reached(theirs) => follower.epochs.missed(theirs),
         };
-        purges.apply_logged(position, &found);
+        purges.apply_logged(position, &found, written);
         if follower.joined && !found.is_empty() {
             note(&found, Source::Fleet);
         }

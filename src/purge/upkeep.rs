@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Purger;
 use crate::clock;
-use crate::fleet::{Fleet, Unavailable};
+use crate::fleet::{Fleet, Search, Unavailable};
 use crate::memory::Stamp;
 use crate::policy::{About, Listing, Selector, Verdict};
 
@@ -71,7 +71,7 @@ impl Purger {
                 purged.push(summary);
             }
         };
-        fleet.visit(selectors, collect).await?;
+        fleet.visit(selectors, Search::Quick, collect).await?;
         let more = purged.len() == RECLAIMED_AT_ONCE;
         let reclaim = |summary: crate::policy::stored::Summary| async move {
             // Nodes may hold earlier copies with other tags. Unless those are purged too, a write must still be logged.

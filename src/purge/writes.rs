@@ -41,34 +41,35 @@ impl Write {
         urls.insert(0, own);
         urls
     }
+
+    /// What it purges once the origin has answered with these headers. Each purge of a URL comes with its target.
+    pub fn purges(&self, site: &Site, response: &HeaderMap) -> Vec<(Purge, Option<String>)> {
+        let targets = self.urls(response).into_iter().flat_map(|url| site.keyed_targets(&url));
+        let urls = targets.map(|target| (Selector::written(&self.host, &target), Some(target)));
+        let groups =
+            tags::groups(response, "cache-group-invalidation").filter_map(|tag| String::from_utf8(tag.into()).ok());
+        let tags = self.tags.iter().cloned().chain(groups).filter(|tag| tag.len() <= tags::LONGEST);
+        let selectors = urls.chain(tags.map(|tag| (Selector::Tag(tag), None)));
+        selectors.map(|(selector, target)| (Purge { selector, soft: self.soft }, target)).collect()
+    }
 }
 
 impl Purger {
     /// Returns when the purges are logged, or are known to need no logging. The future must be run to its end.
     pub async fn after_write(&self, write: Write, response: &HeaderMap) {
-        let site = self.cache.site.load_full();
-        let urls = write.urls(response);
-        let groups =
-            tags::groups(response, "cache-group-invalidation").filter_map(|tag| String::from_utf8(tag.into()).ok());
-        let tags = write.tags.into_iter().chain(groups).filter(|tag| tag.len() <= tags::LONGEST).map(Selector::Tag);
-        let selectors = urls.iter().flat_map(|url| site.selectors(url)).chain(tags);
-        let purges: Vec<_> = selectors.map(|selector| Purge { selector, soft: write.soft }).collect();
+        let (purges, targets): (Vec<_>, Vec<_>) = write.purges(&self.cache.site.load(), response).into_iter().unzip();
         let pending = self.apply(&purges, Source::Write);
         let Some(fleet) = &self.cache.redis else { return };
 
         // Most writes go to URLs that nobody has cached, and would only flood the log.
         let mut needed = Vec::new();
-        let abridged = |purge: Purge| Purge { selector: purge.selector.abridged(), ..purge };
-        for purge in purges {
-            match &purge.selector {
-                Selector::Url { target, .. }
-                    if fleet.is_up()
-                        && !self.logs_all_writes.load(Relaxed)
-                        && matches!(fleet.knows_of(target).await, Ok(false)) =>
-                {
-                    self.outbox.lock().keep_skipped(abridged(purge), clock::now());
+        for (purge, target) in purges.into_iter().zip(targets) {
+            let may_skip = fleet.is_up() && !self.logs_all_writes.load(Relaxed);
+            match target {
+                Some(target) if may_skip && matches!(fleet.knows_of(&target).await, Ok(false)) => {
+                    self.outbox.lock().keep_skipped(purge, clock::now());
                 }
-                _ => needed.push(abridged(purge)),
+                _ => needed.push(purge),
             }
         }
         if !needed.is_empty() {

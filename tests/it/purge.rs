@@ -3,6 +3,7 @@
 mod answers;
 mod load;
 mod races;
+mod reach;
 mod selectors;
 mod tags;
 mod writes;

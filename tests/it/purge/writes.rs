@@ -29,7 +29,7 @@ fn write_purges_its_url_its_routes_tags_and_what_the_answer_names() {
       - {path: /search, cache_methods: [GET, POST], purge_on_write: {tags: [/list]}}";
     let targets = ["/items/1", "/items/1?full", "/items/2", "/list"];
     let cases: [(&str, &str, u16, &str, &[&str]); 12] = [
-        ("PUT", "/items/1", 200, "", &["/items/1"]),
+        ("PUT", "/items/1", 200, "", &["/items/1", "/items/1?full"]),
         ("DELETE", "/items/2", 204, "", &["/items/2"]),
         ("PATCH", "/items/1?full", 303, "", &["/items/1?full"]),
         ("POST", "/reviews/2", 201, "", &["/items/2", "/list"]),
