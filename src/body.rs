@@ -4,8 +4,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, BodyStream, StreamBody};
 use hyper::body::{Frame, Incoming, SizeHint};
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -21,6 +21,12 @@ pub enum Body {
 impl Body {
     pub fn boxed(body: impl hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static) -> Body {
         Body::Boxed(body.map_err(Into::into).boxed_unsync())
+    }
+
+    /// Puts back pieces that have been read from its start.
+    pub fn after<const N: usize>(self, pieces: [Bytes; N]) -> Body {
+        let start = futures_util::stream::iter(pieces.map(|piece| Ok(Frame::data(piece))));
+        Body::boxed(StreamBody::new(futures_util::StreamExt::chain(start, BodyStream::new(self))))
     }
 }
 

@@ -41,6 +41,8 @@ pub struct Config {
     pub origin: Option<HttpOrigin>,
     pub databases: Vec<Database>,
     pub trusted_proxies: Vec<IpNet>,
+    /// The networks that may send PURGE to the proxy's port.
+    pub purgers: Vec<IpNet>,
     pub admin: Admin,
     pub redis: Option<Redis>,
     pub max_memory: u64,
@@ -136,7 +138,7 @@ impl Config {
         let databases = databases::validate(file.databases, folder)?;
         let limits = file.limits.validate()?;
         let shared = routes::Shared {
-            credential_headers: file.credential_headers.into_iter().map(|name| name.0).collect(),
+            credential_headers: values::header_list(&file.credential_headers),
             entry_size: limits.entry_size,
             origin_host: origin.as_ref().and_then(|origin| origin.host.as_ref()?.to_str().ok()),
             databases: &databases,
@@ -152,6 +154,7 @@ impl Config {
             origin,
             databases,
             trusted_proxies: file.trusted_proxies.into_iter().map(|network| network.0).collect(),
+            purgers: file.purge_requests.allow.into_iter().map(|network| network.0).collect(),
             admin,
             redis: file.redis.map(|redis| redis.validate(folder)).transpose()?,
             max_memory: file.memory.max_size.0.as_u64(),

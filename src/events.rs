@@ -20,6 +20,8 @@ pub enum Kind {
     Failure,
     Redis,
     Reload,
+    /// A setting would give more hits.
+    Advice,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -1,18 +1,23 @@
 //! One fetch per key: the flight on this node, the lease in the fleet, and the limits at the origin.
 //! Client misses, refreshes and jobs all take this one path.
 
+mod ask;
+mod backoffs;
 mod breaker;
 mod coordinate;
 mod fetch;
 mod flight;
+mod inspect;
 mod limits;
 mod receive;
+mod refusals;
 mod releases;
 mod site;
 mod streak;
 mod stream;
 mod tallies;
 mod task;
+mod unique_headers;
 
 use std::sync::Arc;
 
@@ -26,6 +31,7 @@ pub use flight::{CameFrom, Cause, Failure, Flight, Joined, Order, Outcome, Own};
 pub use limits::{Overloaded, Urgency};
 pub use site::{Lane, Resolved, Site};
 pub use stream::{Reader, Stream};
+pub use unique_headers::UniqueHeaders;
 
 /// All that a node caches with.
 pub struct Cache {
@@ -35,6 +41,7 @@ pub struct Cache {
     pub redis: Option<Arc<Fleet>>,
     /// Work that a stopping node finishes first.
     pub tasks: TaskTracker,
+    pub backoffs: backoffs::Backoffs,
     flights: flight::Flights,
     releases: releases::Releases,
     buffers: Arc<stream::Budget>,
@@ -49,6 +56,7 @@ impl Cache {
             site: ArcSwap::from_pointee(site),
             redis: redis.map(Arc::new),
             tasks: TaskTracker::new(),
+            backoffs: backoffs::Backoffs::default(),
             flights: flight::Flights::default(),
             releases: releases::Releases::default(),
             tallies: tallies::Tallies::default(),

@@ -10,18 +10,19 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use crossbeam_queue::ArrayQueue;
+use http::header::CONTENT_LANGUAGE;
 use moka::notification::RemovalCause;
 use moka::ops::compute::Op;
 use moka::policy::EvictionPolicy;
 
 use crate::metrics::METRICS;
 use crate::pages;
-use crate::policy::{Entry, Id, Listing, Read, Refusal, Time, Vary, coding};
+use crate::policy::{Access, Entry, Id, Listing, Read, Refusal, Route, State, Time, Vary, coding};
 
 pub use purges::{Pending, Purges, Stamp};
 
 /// What an entry costs beyond its head and body: its own fields, moka's records and the allocator's rounding.
-const OVERHEAD: usize = 480;
+const OVERHEAD: usize = 512;
 /// Null entries may take this part of the budget, and never any other entry's place.
 const NULL_SHARE: u64 = 10;
 const MOST_UNSHARED: u64 = 10_000;
@@ -37,6 +38,24 @@ enum Slot {
     Varies(Arc<Vary>),
     /// An entry in its other coding, or `None` where there can be none.
     Recoded(Option<Arc<Entry>>),
+    /// The variant for one language has not been fetched, but the variant with this id is in that language.
+    SameLanguage(Id),
+}
+
+/// The kinds of request for which a key's answers may or may not be shareable.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Asker {
+    Guest,
+    /// A client with credentials, on a route that guards them.
+    Guarded,
+    /// A fill for everyone that follows a client's own request.
+    FollowUp,
+}
+
+impl Asker {
+    pub fn of(read: &Read, route: &Route) -> Asker {
+        if read.is_guarded(route) { Asker::Guarded } else { Asker::Guest }
+    }
 }
 
 /// What memory holds for a request.
@@ -51,8 +70,8 @@ pub struct Found {
 pub struct Memory {
     entries: Cache<Id, Slot>,
     nulls: Cache<Id, Slot>,
-    /// Keys whose last answer could not be shared, apart for guarded requests.
-    unshared: Cache<(Id, bool), (Refusal, Time)>,
+    /// Keys whose last answer could not be shared.
+    unshared: Cache<(Id, Asker), (Refusal, Time)>,
     /// Few sets of names are in use, and sharing them keeps them in the CPU's cache.
     varies: moka::sync::Cache<String, Arc<Vary>>,
     unreported: ArrayQueue<(Box<[u8]>, std::sync::Weak<Entry>)>,
@@ -67,7 +86,7 @@ fn cache(bytes: u64, policy: EvictionPolicy) -> Cache<Id, Slot> {
         let size = match slot {
             Slot::Entry(entry) | Slot::Recoded(Some(entry)) => entry.size(),
             Slot::Varies(vary) => vary.as_str().len() * 4,
-            Slot::Recoded(None) => 0,
+            Slot::Recoded(None) | Slot::SameLanguage(_) => 0,
         };
         u32::try_from(size + OVERHEAD).unwrap_or(u32::MAX)
     };
@@ -119,6 +138,44 @@ impl Memory {
         found
     }
 
+    /// [`Memory::find`], which narrows the read's key past the entries that were fetched by unlike requests.
+    /// The entry that it finds may still be closed to a request with credentials.
+    pub fn find_alike(&self, read: &mut Read, route: &Route, now: Time) -> Found {
+        loop {
+            let found = self.find(read, None, now);
+            match found.entry.as_ref().map(|entry| read.access(entry, route)) {
+                Some(Access::Unlike(difference)) => read.narrow(difference, route),
+                _ => return found,
+            }
+        }
+    }
+
+    /// Lets other lists of languages find an entry that is in their first choice.
+    pub fn note_language(&self, read: &Read, entry: &Entry) {
+        if entry.id != read.key && entry.facts.shareable && !entry.facts.null {
+            let vary = self.vary(entry.about().vary);
+            if let Some(language) = vary.chosen_language(entry, read) {
+                self.entries.entry(vary.id_in_language(read, language)).or_insert(Slot::SameLanguage(entry.id));
+            }
+        }
+    }
+
+    /// A fresh variant that was fetched with another Accept-Language, and is in this client's first language.
+    pub fn in_first_language(&self, read: &Read, vary: &Vary, now: Time) -> Option<Arc<Entry>> {
+        let language = vary.sole_first_language(read)?;
+        let slot = match self.entries.get(&vary.id_in_language(read, language))? {
+            Slot::SameLanguage(id) => self.entries.get(&id)?,
+            slot => slot,
+        };
+        let Slot::Entry(entry) = slot else { return None };
+        let is_in_it = entry.field(&CONTENT_LANGUAGE).is_some_and(|own| own.eq_ignore_ascii_case(language));
+        (is_in_it && self.purges.survives(&entry, now) && entry.state(now) == State::Fresh).then_some(entry)
+    }
+
+    fn vary(&self, names: &str) -> Arc<Vary> {
+        self.varies.get_with_by_ref(names, || Vary::parse(names).into())
+    }
+
     /// Moves a body that memory has room for to where it is cheapest to send from.
     pub fn home_for(&self, body: Bytes) -> Bytes {
         if Some(body.len() as u64) < self.entries.policy().max_capacity() { pages::keep(body) } else { body }
@@ -135,7 +192,7 @@ impl Memory {
         if entry.id != key {
             let names = entry.about().vary;
             if !matches!(self.get(key), Some(Slot::Varies(known)) if known.as_str() == names) {
-                own.insert(key, Slot::Varies(self.varies.get_with_by_ref(names, || Vary::parse(names).into())));
+                own.insert(key, Slot::Varies(self.vary(names)));
                 forget(other, key);
             }
         }
@@ -175,17 +232,17 @@ impl Memory {
     }
 
     /// Why this key's last answer could not be shared, if that was lately.
-    pub fn unshared(&self, id: Id, guarded: bool, now: Time) -> Option<Refusal> {
-        self.unshared.get(&(id, guarded)).filter(|(_, since)| now < *since + UNSHARED_FOR).map(|(refusal, _)| refusal)
+    pub fn unshared(&self, id: Id, asker: Asker, now: Time) -> Option<Refusal> {
+        self.unshared.get(&(id, asker)).filter(|(_, since)| now < *since + UNSHARED_FOR).map(|(refusal, _)| refusal)
     }
 
-    pub fn set_unshared(&self, id: Id, guarded: bool, refusal: Option<Refusal>, now: Time) {
-        let known = self.unshared.get(&(id, guarded));
+    pub fn set_unshared(&self, id: Id, asker: Asker, refusal: Option<Refusal>, now: Time) {
+        let known = self.unshared.get(&(id, asker));
         match refusal {
             Some(refusal) if known.is_none_or(|(was, since)| was != refusal || since + UNSHARED_FOR / 4 < now) => {
-                self.unshared.insert((id, guarded), (refusal, now));
+                self.unshared.insert((id, asker), (refusal, now));
             }
-            None if known.is_some() => self.unshared.invalidate(&(id, guarded)),
+            None if known.is_some() => self.unshared.invalidate(&(id, asker)),
             _ => {}
         }
     }
@@ -232,6 +289,7 @@ impl Memory {
                 Slot::Recoded(Some(copy)) if now >= copy.expires() || !self.entries.contains_key(&copy.id) => {
                     self.entries.invalidate(&*id)
                 }
+                Slot::SameLanguage(other) if !self.entries.contains_key(&other) => self.entries.invalidate(&*id),
                 _ => {}
             }
         }

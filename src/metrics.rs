@@ -39,6 +39,7 @@ pub struct Metrics {
     origin_failures: IntCounterVec,
     origin_seconds: HistogramVec,
     pub breaker_open: IntGaugeVec,
+    pub unique_headers: IntGaugeVec,
     pub not_stored: IntCounterVec,
     pub rejections: IntCounterVec,
     pub refreshes: IntCounterVec,
@@ -127,6 +128,11 @@ impl Metrics {
                 &["route"],
             )?,
             origin_seconds: histograms("origin_duration_seconds", "Time until the origin's headers.")?,
+            unique_headers: gauges(
+                "unique_headers",
+                "1 for a keyed request header that has a new value on every fill, and so prevents hits.",
+                &["route", "header"],
+            )?,
             breaker_open: gauges(
                 "origin_breaker_open",
                 "1 while refreshes are held back from a failing origin.",

@@ -3,7 +3,9 @@
 mod hit;
 mod miss;
 mod pass;
+mod preconditions;
 mod prepared;
+mod purge_method;
 mod respond;
 mod status;
 
@@ -21,13 +23,14 @@ use hyper::upgrade::OnUpgrade;
 use crate::body::Body;
 use crate::fill::{Cache, Lane, Site};
 use crate::fleet::Tallying;
-use crate::metrics::METRICS;
+use crate::metrics::{METRICS, Served};
 use crate::policy::{Bypass, Counted, Job, Read, Request, Traits, Url};
 use crate::purge::Purger;
 use crate::refresh::Refreshes;
 use crate::{clock, origin};
 use status::{Reply, Status};
 
+pub use purge_method::{is_purge, purge_request};
 pub use status::Rejection;
 
 pub struct Proxy {
@@ -66,7 +69,7 @@ impl Proxy {
         } else if traits.via && origin::has_looped(&request.headers) {
             Some(Rejection::Loop)
         } else {
-            resolved.unfit.map(Rejection::from)
+            resolved.unfit.filter(|_| !purge_method::is_purge(&request.method)).map(Rejection::from)
         };
         if let Some(rejection) = rejection {
             return Handled::Now(finish(lane, Reply::rejected(rejection), started));
@@ -82,7 +85,7 @@ impl Proxy {
         }
 
         let (mut read, now) = (Read::new(request, traits, Bytes::new(), &lane.route), clock::at(started));
-        let found = self.cache.memory.find(&read, None, now);
+        let found = self.cache.memory.find_alike(&mut read, &lane.route, now);
         if let Some((response, served)) = self.hit_now(&site, lane, &mut read, &found, now) {
             lane.metrics.count(served, started);
             return Handled::Now(response);
@@ -101,7 +104,7 @@ impl Proxy {
 
 fn finish(lane: &Lane, reply: Reply, started: Instant) -> Response<Body> {
     let Reply { mut response, status, served } = reply;
-    if let Status::Own(reason) = status {
+    if let (Status::Own(reason), Served::Rejected) = (status, served) {
         METRICS.rejections.with_label_values(&[lane.route.name.as_str(), reason]).inc();
     }
     status.append_to(response.headers_mut());
@@ -110,55 +113,80 @@ fn finish(lane: &Lane, reply: Reply, started: Instant) -> Response<Body> {
 }
 
 impl Visit {
-    /// Applies the rate limits that come before the cache, then reads or passes.
-    async fn admit(&self, request: Request, traits: Traits, mut body: Body, upgrade: Option<OnUpgrade>) -> Reply {
+    /// Applies the rate limits that come before the cache, then reads, writes or passes.
+    async fn admit(
+        &self,
+        mut request: Request,
+        mut traits: Traits,
+        mut body: Body,
+        upgrade: Option<OnUpgrade>,
+    ) -> Reply {
         let (cache, route) = (&self.proxy.cache, &self.lane.route);
         // Anyone can claim to be the kubelet, but only a request that came straight here may be believed.
         if traits.bypass == Some(Bypass::Probe)
+            && request.method.is_safe()
             && !request.headers.contains_key("x-forwarded-for")
             && cache.spares_probe(&self.lane, &request)
         {
             return self.forward(request, body, None, Status::Bypass(Bypass::Probe.into())).await;
         }
-        let writes = !request.method.is_safe() && !route.reads(&request.method);
-        for counted in [Some(Counted::Requests), writes.then_some(Counted::Writes)].into_iter().flatten() {
-            if let Err(wait) = cache.charge(&self.lane, &request, counted, Tallying::Take).await {
-                return Reply::rejected(Rejection::RateLimit(wait));
-            }
+        if let Err(wait) = cache.charge(&self.lane, &request, Counted::Requests, Tallying::Take).await {
+            return Reply::rejected(Rejection::RateLimit(wait));
         }
-        if writes {
-            return self.write(request, body, upgrade).await;
+        if purge_method::is_purge(&request.method) {
+            return Box::pin(self.purge(&request)).await;
         }
-        let mut keyed = Bytes::new();
-        let mut bypass = traits.bypass;
-        if bypass.is_none() && request.method == Method::POST {
+        let mut keyed = None;
+        if request.method == Method::POST && !traits.writes(&request.method, route) {
             match Box::pin(tokio::time::timeout(self.lane.timeout(), gather(body))).await {
-                Ok(Some(Ok(whole))) => (keyed, body) = (whole, Body::default()),
-                Ok(Some(Err(too_large))) => (bypass, body) = (Some(Bypass::Body), too_large),
-                Ok(None) | Err(_) => return Reply::rejected(Rejection::Body),
+                Ok(Gathered::Whole(whole)) => (keyed, body) = (Some(whole.clone()), whole.into()),
+                Ok(Gathered::TooLarge(all)) => body = all,
+                Ok(Gathered::Broken) | Err(_) => return Reply::rejected(Rejection::Body),
             }
+            traits.scan_body(&request, keyed.as_deref());
         }
-        match bypass {
-            Some(Bypass::Method) => self.pass(request, body, upgrade, Status::Method).await,
-            Some(bypass) => self.pass(request, body, upgrade, Status::Bypass(bypass.into())).await,
-            None => Box::pin(self.read(Arc::new(Read::new(request, traits, keyed, route)), None)).await,
+        let writes = traits.writes(&request.method, route);
+        if writes && let Err(wait) = cache.charge(&self.lane, &request, Counted::Writes, Tallying::Take).await {
+            return Reply::rejected(Rejection::RateLimit(wait));
+        }
+        if traits.bypass.is_some() && preconditions::has_weak_tag(&request) {
+            Box::pin(self.restore_strong_tags(&mut request)).await;
+        }
+        let status = match traits.bypass {
+            None => {
+                return Box::pin(self.read(Read::new(request, traits, keyed.unwrap_or_default(), route).into(), None))
+                    .await;
+            }
+            Some(Bypass::Method) => Status::Method,
+            Some(bypass) => Status::Bypass(bypass.into()),
+        };
+        if writes {
+            self.write(request, body, upgrade, status).await
+        } else {
+            self.pass(request, body, upgrade, status).await
         }
     }
 }
 
-/// The whole of a body that is small enough for a key, or else all of it as a stream. `None` if it breaks off.
-async fn gather(mut body: Body) -> Option<Result<Bytes, Body>> {
+/// The body of a POST that may be a read.
+enum Gathered {
+    Whole(Bytes),
+    /// It is too large for a key. This is all of it, as a stream.
+    TooLarge(Body),
+    Broken,
+}
+
+async fn gather(mut body: Body) -> Gathered {
     if body.size_hint().lower() > Job::LARGEST_BODY as u64 {
-        return Some(Err(body));
+        return Gathered::TooLarge(body);
     }
     let mut gathered = Vec::new();
     while let Some(frame) = body.frame().await {
-        gathered.extend_from_slice(&frame.ok()?.into_data().unwrap_or_default());
+        let Ok(frame) = frame else { return Gathered::Broken };
+        gathered.extend_from_slice(&frame.into_data().unwrap_or_default());
         if gathered.len() > Job::LARGEST_BODY {
-            let start = futures_util::stream::iter([Ok(hyper::body::Frame::data(gathered.into()))]);
-            let all = futures_util::StreamExt::chain(start, http_body_util::BodyStream::new(body));
-            return Some(Err(Body::boxed(http_body_util::StreamBody::new(all))));
+            return Gathered::TooLarge(body.after([gathered.into()]));
         }
     }
-    Some(Ok(gathered.into()))
+    Gathered::Whole(gathered.into())
 }

@@ -38,6 +38,8 @@ const OWN_ECHO: Duration = Duration::from_millis(100);
 #[strum(serialize_all = "lowercase")]
 pub enum Source {
     Admin,
+    /// A PURGE on the proxy's port.
+    Request,
     Write,
     Database,
     Fleet,

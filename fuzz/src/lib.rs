@@ -39,6 +39,6 @@ pub fn admit(headers: &HeaderMap, signed_in: bool) -> Result<Entry, Refusal> {
     let read = Read::new(request, traits, Bytes::new(), &route);
     let wall = SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000);
     let at = Moment { now: NOW, wall, took: Duration::from_millis(20), random: 0x1234_5678_9abc_def0 };
-    let answer = Answer { status: StatusCode::OK, headers, empty: false, offered_gzip: true };
+    let answer = Answer { status: StatusCode::OK, headers, empty: false, offered_gzip: true, as_sent: false };
     policy::admit(&route, &read, &[], answer, &at)
 }

@@ -12,21 +12,12 @@ use crate::policy::fields;
 
 pub fn check(headers: &HeaderMap, token: Option<&Secret>, bound: &Address) -> Result<(), Refused> {
     match token {
-        Some(token) if bears(headers, token) => Ok(()),
+        Some(token) if token.is_borne_by(headers) => Ok(()),
         Some(_) => {
             Err(Refused(StatusCode::UNAUTHORIZED, "send the admin token as `Authorization: Bearer TOKEN`".into()))
         }
         None => check_local(headers, bound).map_err(|cause| Refused(StatusCode::FORBIDDEN, cause.into())),
     }
-}
-
-fn bears(headers: &HeaderMap, token: &Secret) -> bool {
-    let given = fields::bytes(headers, header::AUTHORIZATION).and_then(|value| value.split_at_checked("Bearer ".len()));
-    // BLAKE3's hashes compare in constant time, and hide the token's length too.
-    given.is_some_and(|(scheme, given)| {
-        scheme.eq_ignore_ascii_case(b"Bearer ")
-            && blake3::hash(given.trim_ascii()) == blake3::hash(token.expose().as_bytes())
-    })
 }
 
 /// The peer's address proves nothing: a service mesh makes remote peers look local.

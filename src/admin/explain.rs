@@ -1,17 +1,22 @@
 //! `/explain`: why a request is or is not cached, in plain words.
 
+mod effects;
+mod parts;
+
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::Method;
 use http::header::{self, HeaderName, HeaderValue};
+use http::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Admin, Answer, Refused, bad_request, ok};
 use crate::clock;
-use crate::fill::{Lane, Site};
-use crate::policy::{Bypass, CredentialMode, Entry, Job, Read, Refusal, Request, State, Url, is_failure};
+use crate::fill::{Cause, Lane, Order, Resolved, Site};
+use crate::policy::{Entry, Job, Read, Refusal, Request, Route, Scope, State, Url, is_failure};
+use crate::proxy::is_purge;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -97,32 +102,47 @@ impl Explanation {
                 about.vary.replace(',', ", ")
             ));
         }
+        if matches!(entry.audience.scope, Scope::Alike(_)) {
+            self.say(
+                "The route supplies its lifetime, so it serves only requests that have the same unknown headers \
+                 and ask for its type and language.",
+            );
+        }
         if !about.tags.is_empty() {
             self.say(format!("Its tags are: {}.", about.tags.join(", ")));
         }
     }
 }
 
-fn advice(refusal: Refusal) -> Option<&'static str> {
-    match refusal {
-        Refusal::NoFreshness => {
-            Some("Have the origin send Cache-Control: max-age=SECONDS, or give the route a ttl (null_ttl for a 404).")
-        }
-        Refusal::Credentials => Some(
-            "If the answer is the same for everyone, have the origin say public, \
-             or set credentials: strip or session_cookies on the route.",
-        ),
-        Refusal::SetCookie => Some("If the cookie is not needed here, credentials: strip on the route drops it."),
-        Refusal::Expired => Some("A ttl with override: true on the route replaces the origin's Cache-Control."),
+/// What would get an answer with this status stored. It names no setting that is already made or cannot apply.
+fn advice(refusal: Refusal, status: StatusCode, route: &Route) -> Option<String> {
+    let lifetime = match status.as_u16() {
+        200 | 203 | 204 => Some(("ttl", route.ttl)),
+        404 | 410 => Some(("null_ttl", route.null_ttl)),
         _ => None,
-    }
+    };
+    const FROM_ORIGIN: &str = "Have the origin send Cache-Control: max-age=SECONDS";
+    Some(match (refusal, lifetime) {
+        (Refusal::NoFreshness, Some((setting, _))) => format!("{FROM_ORIGIN}, or give the route a {setting}."),
+        (Refusal::NoFreshness | Refusal::Expired, None) => format!("{FROM_ORIGIN}."),
+        (Refusal::Expired, Some(_)) if route.overrides => return None,
+        (Refusal::Expired, Some((setting, set))) if set.is_zero() => {
+            format!("A {setting} with override: true on the route replaces the origin's Cache-Control.")
+        }
+        (Refusal::Expired, Some(_)) => "override: true on the route replaces the origin's Cache-Control.".into(),
+        (Refusal::Credentials, _) => "If the answer is the same for everyone, set credentials: strip on the route. \
+            To keep one for each user, set credentials: key."
+            .into(),
+        (Refusal::SetCookie, _) => "If the cookie is not needed here, credentials: strip on the route drops it.".into(),
+        _ => return None,
+    })
 }
 
 impl Admin {
     pub(super) async fn explain(&self, question: Question) -> Answer {
         let (site, mut request) = (self.proxy.cache.site.load_full(), question.request()?);
-        let resolved = site.resolve(&mut request, !question.body.is_empty());
-        let route = &resolved.lane.route;
+        let Resolved { lane, mut traits, unfit } = site.resolve(&mut request, !question.body.is_empty());
+        let route = &lane.route;
         if !request.headers.contains_key(header::HOST) && !route.any_host && site.config.origin.is_some() {
             return Err(bad_request(
                 "url: needs the host that clients use, which is part of the key: http://shop.example/page",
@@ -133,38 +153,40 @@ impl Admin {
             "" => "It matches no route, so the defaults apply.".into(),
             path => format!("It matches the route {} ({path}).", route.name),
         });
-        match resolved.traits.bypass.or((question.body.len() > Job::LARGEST_BODY).then_some(Bypass::Body)) {
-            _ if let Some(unfit) = &resolved.unfit => explanation.say(format!("The origin is not asked: {unfit}.")),
-            Some(bypass) => explanation.say(format!("It goes straight to the origin, because {bypass}.")),
+        if request.method == Method::POST && !traits.writes(&request.method, route) {
+            traits.scan_body(&request, Some(question.body.as_bytes()).filter(|body| body.len() <= Job::LARGEST_BODY));
+        }
+        match traits.bypass {
+            _ if is_purge(&request.method) => explanation.reasons.extend(effects::of_purge(&site, &request)),
+            _ if let Some(unfit) = &unfit => explanation.say(format!("The origin is not asked: {unfit}.")),
+            Some(bypass) => {
+                explanation.say(format!("It goes straight to the origin, because {bypass}."));
+                if traits.writes(&request.method, route) {
+                    explanation.reasons.extend(effects::of_write(&site, route, &request));
+                }
+            }
             None => {
-                let read = Read::new(request, resolved.traits, Bytes::from(question.body), route);
-                self.explain_read(&site, resolved.lane, &read, &mut explanation).await;
+                explanation.reasons.extend(parts::describe(&request, lane));
+                let read = Read::new(request, traits, Bytes::from(question.body), route);
+                self.explain_read(&site, lane, read, &mut explanation).await;
             }
         }
         ok(&json!(explanation))
     }
 
-    async fn explain_read(&self, site: &Site, lane: &Lane, read: &Read, explanation: &mut Explanation) {
+    async fn explain_read(&self, site: &Site, lane: &Arc<Lane>, mut read: Read, explanation: &mut Explanation) {
         let (cache, route) = (&self.proxy.cache, &lane.route);
-        let found = cache.memory.find(read, None, clock::now());
+        let found = cache.memory.find_alike(&mut read, route, clock::now());
         (explanation.key, explanation.state) = (Some(found.id.to_string()), "absent");
-        if read.traits.credentials {
-            explanation.say(match route.credentials.mode {
-                CredentialMode::Key => "It has credentials, which get entries of their own.",
-                CredentialMode::Share => "It has credentials, which are forwarded; the answer is shared with everyone.",
-                _ => {
-                    "It has credentials, so it uses and fills the cache only where the answer says public or s-maxage."
-                }
-            });
-        }
         let held = match found.entry {
             Some(entry) if entry.is_usable(clock::now()) => Some((entry, "memory")),
             in_memory => {
-                cache.peek(read).await.map(|entry| (entry, "redis")).or(in_memory.map(|entry| (entry, "memory")))
+                let in_redis = cache.peek(&read, route).await.map(|entry| (entry, "redis"));
+                in_redis.or(in_memory.map(|entry| (entry, "memory")))
             }
         };
         match held {
-            Some((entry, _)) if read.is_guarded(route) && !entry.facts.public => {
+            Some((entry, _)) if !read.may_use(&entry, route) => {
                 explanation.say("There is an entry, but only for requests without credentials.")
             }
             Some((entry, tier)) => {
@@ -177,30 +199,37 @@ impl Admin {
             None => explanation.say("Nothing is cached for it."),
         }
         if read.request.method == Method::POST {
-            explanation.cacheable = true;
+            explanation.cacheable = !read.is_private(route);
             return explanation
                 .say("The route caches POST as a read. The origin was not asked whether its answer could be stored.");
         }
-        match cache.rehearse(lane, read, &site.render(&read.request, route, &route.tags)).await {
-            Ok((status, Ok(entry))) => {
+        self.rehearse(&Order::new(site, lane, read.into(), None, Cause::Client(None)), explanation).await;
+    }
+
+    async fn rehearse(&self, order: &Order, explanation: &mut Explanation) {
+        let route = &order.lane.route;
+        let (status, admitted) = match self.proxy.cache.rehearse(order).await {
+            Ok(answer) => answer,
+            Err(error) => return explanation.say(format!("The origin could not be asked: {error}.")),
+        };
+        let answered = format!("Asked just now, the origin answered {status}.");
+        match admitted {
+            Ok(entry) if !order.read.may_use(&entry, route) => {
+                explanation.say(format!("{answered} That can be stored, but only for requests without credentials."))
+            }
+            Ok(entry) => {
                 explanation.cacheable = true;
                 let life = span(entry.fresh_until().since(clock::now()));
-                explanation.say(format!(
-                    "Asked just now, the origin answered {status}. \
-                     That can be stored, and would be fresh for about {life}."
-                ));
+                explanation.say(format!("{answered} That can be stored, and would be fresh for about {life}."));
                 explanation.describe_sharing(&entry);
             }
-            Ok((status, Err(_))) if is_failure(status) => {
+            Err(_) if is_failure(status) => {
                 explanation.say(format!("Asked just now, the origin failed with {status}, which is not stored."))
             }
-            Ok((status, Err(refusal))) => {
-                explanation.say(format!(
-                    "Asked just now, the origin answered {status}. That is not stored, because {refusal}."
-                ));
-                explanation.reasons.extend(advice(refusal).map(String::from));
+            Err(refusal) => {
+                explanation.say(format!("{answered} That is not stored, because {refusal}."));
+                explanation.reasons.extend(advice(refusal, status, route));
             }
-            Err(error) => explanation.say(format!("The origin could not be asked: {error}.")),
         }
     }
 }

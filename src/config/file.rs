@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use http::HeaderName;
 use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -13,7 +12,7 @@ use super::databases::DatabaseSettings;
 use super::error::{At, ConfigError, Invalid};
 use super::origin::Origin;
 use super::redis::RedisSettings;
-use super::values::{Address, FromText, Secret, Text};
+use super::values::{Address, FromText, HeaderPattern, Secret, Text};
 use super::{Source, refreshers, routes};
 use crate::policy::window;
 
@@ -28,8 +27,9 @@ pub struct File {
     pub origin: Option<Origin>,
     /// Networks whose X-Forwarded-For names the client.
     pub trusted_proxies: Vec<Text<IpNet>>,
-    /// Headers that carry credentials, beside the built-in ones.
-    pub credential_headers: Vec<Text<HeaderName>>,
+    /// Headers that carry credentials, beside the built-in ones. * stands for any text.
+    pub credential_headers: Vec<Text<HeaderPattern>>,
+    pub purge_requests: PurgeRequests,
     pub admin: Admin,
     /// The Redis that the fleet shares. Leave it out to run as a single node.
     pub redis: Option<RedisSettings>,
@@ -52,6 +52,7 @@ impl Default for File {
             origin: None,
             trusted_proxies: Vec::new(),
             credential_headers: Vec::new(),
+            purge_requests: PurgeRequests::default(),
             admin: Admin::default(),
             redis: None,
             memory: Memory::default(),
@@ -106,6 +107,14 @@ impl Default for Admin {
     fn default() -> Admin {
         Admin { listen: Text(Address::Tcp(([127, 0, 0, 1], 9280).into())), token: None }
     }
+}
+
+/// Who may send PURGE to the proxy's port, beside holders of admin.token.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a mapping such as {allow: [10.0.0.0/8]}")]
+pub struct PurgeRequests {
+    /// Addresses or networks. Default: nobody.
+    pub allow: Vec<Text<IpNet>>,
 }
 
 /// This node's own tier of the cache.

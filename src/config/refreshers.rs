@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use http::Method;
 use http::header::{self, HeaderName, HeaderValue};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -11,7 +12,9 @@ use super::error::{At, Invalid};
 use super::origin::header_map;
 use super::routes::CacheMethod;
 use super::values::Text;
-use crate::policy::{Job, Priority, Route, Router, Url, UrlError, expand_ranges};
+use crate::policy::{
+    Cookie, CookieClass, HeaderClass, Job, Priority, Route, Router, Traits, Url, UrlError, expand_ranges,
+};
 
 const MOST_JOBS: usize = 10_000;
 
@@ -67,10 +70,23 @@ pub fn jobs_for(
         if !route.cache || (body.is_some() && !route.cache_post) {
             return Err(format!("its route, {}, does not cache this request; see cache and cache_methods", route.name));
         }
-        if let Some((name, _)) = headers.iter().find(|(name, _)| route.credentials.includes(name)) {
+        let job = Job::new(&url, headers, body);
+        let (request, body) = job.request().ok_or("is not a valid URL")?;
+        let is_credential = |name: &&HeaderName| match **name {
+            header::COOKIE => Cookie::all(&request.headers).any(|cookie| cookie.class(route) != CookieClass::Named),
+            _ => HeaderClass::of(name, route) == HeaderClass::Credential,
+        };
+        if let Some(name) = request.headers.keys().find(is_credential) {
             return Err(format!("{name} is a credential, and jobs are kept in Redis; put it in origin.headers"));
         }
-        Some(Job::new(&url, headers, body)).filter(|job| job.request().is_some()).ok_or("is not a valid URL".into())
+        let mut traits = Traits::scan(&request, route, false);
+        if request.method == Method::POST {
+            traits.scan_body(&request, Some(&body));
+        }
+        match traits.bypass.filter(|_| route.sql.is_none() && traits.writes(&request.method, route)) {
+            Some(cause) => Err(format!("is never cached or repeated, because {cause}")),
+            None => Ok(job),
+        }
     };
     let (mut jobs, mut size) = (Vec::new(), 0);
     for (index, pattern) in urls.iter().enumerate() {

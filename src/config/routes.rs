@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use http::StatusCode;
-use http::header::{HeaderName, HeaderValue};
+use http::header::HeaderValue;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 use wildmatch::WildMatch;
@@ -14,9 +14,9 @@ use super::params::PathParam;
 use super::rate_limits::RateLimits;
 use super::schema;
 use super::sql::{QueryParams, SqlSettings};
-use super::values::{FromText, Text, variant};
+use super::values::{CookiePattern, FromText, HeaderPattern, Text, cookie_list, header_list, variant};
 use crate::policy::tags::{self, Template};
-use crate::policy::{self, CredentialMode, Credentials, Replicas, Route, Router};
+use crate::policy::{self, CredentialMode, Credentials, HeaderClass, KeyRules, NameList, Replicas, Route, Router};
 
 /// A route, or the defaults that routes inherit.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -57,10 +57,10 @@ pub struct Rules {
     refresh_ahead: Option<Text<bool>>,
     /// auto, or how many copies of each entry to keep on different Redis masters. Default auto.
     replicas: Option<Text<Replicas>>,
-    /// What to do with requests that carry credentials: guard, strip, key or share. Default guard.
+    /// What to do with requests that carry credentials: guard, public, strip, key or share. Default guard.
     credentials: Option<Text<CredentialMode>>,
-    /// Only these cookies are credentials, and others are removed from cached reads.
-    session_cookies: Option<Vec<Text<String>>>,
+    /// Only these cookies are credentials, and nothing that is stored is fetched with the others. * stands for any text.
+    session_cookies: Option<Vec<Text<CookiePattern>>>,
     key: Key,
     /// Tags for purging, such as "product:{id}".
     tags: Option<Vec<Text<Template>>>,
@@ -74,12 +74,45 @@ pub struct Rules {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Key {
-    /// Query parameters, such as "utm_*", that are kept from the key and from the origin.
+    /// Query parameters, such as "utm_*", that are left out of the key and of fills.
     ignore_query: Option<Vec<Text<String>>>,
-    /// Request headers whose values get separate entries.
-    headers: Option<Vec<Text<HeaderName>>>,
+    /// Request headers whose values get separate entries. * stands for any text.
+    headers: Option<Vec<Text<HeaderPattern>>>,
+    /// Request headers that make no difference to the answer. A name with * covers only unknown headers.
+    ignore_headers: Option<Vec<Text<HeaderPattern>>>,
+    /// Cookies whose values get separate entries. They are forwarded, and are no credentials. * stands for any text.
+    cookies: Option<Vec<Text<CookiePattern>>>,
     /// Separates the entries and jobs of releases.
     version: Option<Text<String>>,
+}
+
+impl Key {
+    /// Lays the lists that are given over those that `rules` has.
+    fn over(&self, rules: &mut KeyRules, credentials: &Credentials, at: &At) -> Result<(), Invalid> {
+        set(&mut rules.version, &self.version);
+        if let Some(patterns) = &self.ignore_query {
+            rules.ignore_query = patterns.iter().map(|pattern| WildMatch::new(&pattern.0)).collect();
+        }
+        if let Some(names) = &self.headers {
+            rules.headers = header_list(names);
+        }
+        if let Some(names) = &self.cookies {
+            rules.cookies = cookie_list(names);
+        }
+        if let Some(names) = &self.ignore_headers {
+            rules.ignore_headers = header_list(names);
+            for (index, name) in rules.ignore_headers.0.iter().map(|name| name.as_str()).enumerate() {
+                let cause = format!("{name} cannot be ignored: it is a credential, or names the host, path or method");
+                let is_fixed = HeaderClass::is_fixed(name) || credentials.headers.has_in_full(name);
+                at.then("ignore_headers").index(index).require(!is_fixed, cause)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn names_any(&self) -> bool {
+        self.headers.is_some() || self.ignore_headers.is_some() || self.cookies.is_some() || self.ignore_query.is_some()
+    }
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -130,7 +163,7 @@ impl FromText for CredentialMode {
 
 /// What routes take from the rest of the config.
 pub struct Shared<'a> {
-    pub credential_headers: Vec<HeaderName>,
+    pub credential_headers: NameList,
     pub entry_size: usize,
     pub origin_host: Option<&'a str>,
     pub databases: &'a [super::Database],
@@ -212,7 +245,7 @@ impl Rules {
             ("credentials", self.credentials.is_some()),
             ("session_cookies", self.session_cookies.is_some()),
             ("purge_on_write", self.purge_on_write.is_some()),
-            ("key", self.key.headers.is_some() || self.key.ignore_query.is_some()),
+            ("key", self.key.names_any()),
         ];
         for (key, given) in futile {
             let cause = "does not apply to an SQL route, which caches one answer for all clients and takes no writes";
@@ -257,7 +290,6 @@ impl Rules {
         set(&mut route.refresh_ahead, &self.refresh_ahead);
         set(&mut route.replicas, &self.replicas);
         set(&mut route.credentials.mode, &self.credentials);
-        set(&mut route.key.version, &self.key.version);
         if let Some(window) = &self.stale_if_error {
             route.stale_if_error = Some(window.0);
         }
@@ -267,14 +299,9 @@ impl Rules {
             route.cache_post = methods.contains(&CacheMethod::Post);
         }
         if let Some(cookies) = &self.session_cookies {
-            route.credentials.session_cookies = Some(values(cookies));
+            route.credentials.session_cookies = Some(cookie_list(cookies));
         }
-        if let Some(patterns) = &self.key.ignore_query {
-            route.key.ignore_query = patterns.iter().map(|pattern| WildMatch::new(&pattern.0)).collect();
-        }
-        if let Some(headers) = &self.key.headers {
-            route.key.headers = values(headers);
-        }
+        self.key.over(&mut route.key, &route.credentials, &at.then("key"))?;
         if let Some(null) = &self.null_response {
             route.null_response = Some(policy::NullResponse {
                 status: null.status.as_ref().map_or(StatusCode::NOT_FOUND, |status| status.0),

@@ -15,7 +15,7 @@ use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
 
 use super::schema;
 use crate::policy::tags::Template;
-use crate::policy::{RateLimitBy, Replicas};
+use crate::policy::{NameList, NamePattern, RateLimitBy, Replicas};
 
 pub trait FromText: Sized {
     /// The error names the cause, and quotes the text only if it cannot be a secret.
@@ -129,6 +129,19 @@ impl Secret {
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("<secret>")
+    }
+}
+
+impl Secret {
+    /// Whether these headers hold it as a bearer token.
+    pub fn is_borne_by(&self, headers: &http::HeaderMap) -> bool {
+        let given =
+            headers.get(http::header::AUTHORIZATION).and_then(|it| it.as_bytes().split_at_checked("Bearer ".len()));
+        // BLAKE3's hashes compare in constant time, and hide the token's length too.
+        given.is_some_and(|(scheme, given)| {
+            scheme.eq_ignore_ascii_case(b"Bearer ")
+                && blake3::hash(given.trim_ascii()) == blake3::hash(self.0.as_bytes())
+        })
     }
 }
 
@@ -254,6 +267,37 @@ impl FromText for HeaderName {
     fn from_text(text: &str) -> Result<Self, String> {
         text.parse().map_err(|_| format!("`{text}` is not a header name"))
     }
+}
+
+/// A header's name, in which `*` stands for any text.
+#[derive(Clone)]
+pub struct HeaderPattern(pub NamePattern);
+
+impl FromText for HeaderPattern {
+    fn from_text(text: &str) -> Result<Self, String> {
+        HeaderName::from_text(text).map(|name| HeaderPattern(NamePattern::header(name.as_str())))
+    }
+}
+
+/// A cookie's name, in which `*` stands for any text.
+#[derive(Clone)]
+pub struct CookiePattern(pub NamePattern);
+
+impl FromText for CookiePattern {
+    fn from_text(text: &str) -> Result<Self, String> {
+        let is_name = !text.is_empty() && !text.contains(['=', ';']) && text.trim() == text;
+        is_name
+            .then(|| CookiePattern(NamePattern::cookie(text)))
+            .ok_or("expected a cookie's name, without = or ;".into())
+    }
+}
+
+pub fn header_list(names: &[Text<HeaderPattern>]) -> NameList {
+    NameList(names.iter().map(|name| name.0.0.clone()).collect())
+}
+
+pub fn cookie_list(names: &[Text<CookiePattern>]) -> NameList {
+    NameList(names.iter().map(|name| name.0.0.clone()).collect())
 }
 
 impl FromText for HeaderValue {

@@ -1,198 +1,63 @@
 //! A fill's second step: ask the origin, and decide what becomes of its answer.
+//!
+//! The first request for an unknown URL goes as the client sent it. If its answer is the client's alone but could
+//! have been stored, one follow-up asks again for everyone.
 
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::OptionFuture;
-use http::header::{self, HeaderMap, HeaderValue};
-use http::{Method, Response, StatusCode};
+use http::header::{self, HeaderMap};
+use http::{Response, StatusCode};
 use tokio::sync::oneshot::Sender;
 use tokio::time::Instant;
 
+use super::ask::Ask;
+use super::inspect::Inspected;
 use super::limits::Place;
 use super::task::{Fill, HAND_BACK, Rest, Settlement};
-use super::{Cache, Cause, Failure, Lane, Outcome, Overloaded, Own, Urgency};
+use super::{Cause, Failure, Order, Outcome, Overloaded, Own, Urgency};
 use crate::body::Body;
 use crate::fleet::Ending;
-use crate::metrics::METRICS;
-use crate::policy::{
-    self, Answer, CredentialMode, Entry, Read, Refusal, Request, blames_request, coding, conditional, fields,
-    is_failure,
-};
+use crate::memory::Asker;
+use crate::policy::{Blame, Entry, Refusal, blames_request, fields, is_failure};
 use crate::{clock, origin};
 
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
-/// How the origin was asked.
-struct Asked {
-    /// With the client's own method, conditions, ranges and codings, because the answer is likely to be for it alone.
-    verbatim: bool,
-    gzip: bool,
-    /// The copy whose validators were sent.
-    validating: Option<Arc<Entry>>,
-}
-
-impl Asked {
-    /// So that any client can use the answer.
-    fn for_all(read: &Read, validating: Option<Arc<Entry>>) -> Asked {
-        // Validators belong to one coding.
-        let gzip =
-            validating.as_ref().map_or_else(|| coding::accepts_gzip(&read.request.headers), |entry| entry.facts.gzip);
-        Asked { verbatim: false, gzip, validating }
-    }
-
-    fn request(&self, read: &Read) -> Request {
-        let mut request = read.request.clone();
-        if self.verbatim {
-            return request;
-        }
-        if request.method == Method::HEAD {
-            request.method = Method::GET;
-        }
-        for name in conditional::PERSONAL.iter().chain([&header::ACCEPT_ENCODING, &header::EXPECT]) {
-            request.headers.remove(name);
-        }
-        if self.gzip {
-            request.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
-        }
-        request.headers.append("surrogate-capability", HeaderValue::from_static("herdgate=\"Surrogate/1.0\""));
-        self.validating.as_ref().inspect(|entry| conditional::add_validators(&mut request.headers, entry));
-        request
-    }
-
-    async fn send(&self, lane: &Lane, read: &Read) -> Result<Response<Body>, origin::Error> {
-        let mut response = lane.send(self.request(read), read.body.clone().into()).await?;
-        if lane.route.credentials.mode == CredentialMode::Strip {
-            response.headers_mut().remove(header::SET_COOKIE);
-        }
-        Ok(response)
-    }
-
-    fn admit(
-        &self,
-        lane: &Lane,
-        read: &Read,
-        tags: &[String],
-        response: &Response<Body>,
-        took: Duration,
-    ) -> Result<Entry, Refusal> {
-        let headers = response.headers();
-        let answer = Answer {
-            status: response.status(),
-            headers,
-            empty: response.extensions().get::<origin::Empty>().is_some(),
-            offered_gzip: self.gzip,
-        };
-        let entry = policy::admit(&lane.route, read, tags, answer, &clock::moment(took))?;
-        let odd_coding = headers.contains_key(header::CONTENT_ENCODING) && !entry.facts.gzip && !entry.facts.replaced;
-        if self.verbatim && (odd_coding || read.request.method == Method::HEAD) {
-            Err(Refusal::Partial)
-        } else {
-            Ok(entry)
-        }
-    }
-}
-
-impl Cache {
-    /// Asks the origin as a fill would, stores nothing, and says what would have become of the answer.
-    pub async fn rehearse(
-        &self,
-        lane: &Lane,
-        read: &Read,
-        tags: &[String],
-    ) -> anyhow::Result<(StatusCode, Result<Entry, Refusal>)> {
-        self.take_rate(lane, Urgency::Client, Instant::now())
-            .await
-            .map_err(|_| anyhow::anyhow!("limits.origin_rate has no room"))?;
-        let (asked, started) = (Asked::for_all(read, None), Instant::now());
-        let response = asked.send(lane, read).await?;
-        Ok((response.status(), asked.admit(lane, read, tags, &response, started.elapsed())))
-    }
+enum Next {
+    Settle(Rest),
+    FollowUp,
 }
 
 impl Fill {
     pub async fn fetch(&mut self) -> Rest {
-        let (cache, lane, read) = (self.cache.clone(), self.order.lane.clone(), self.order.read.clone());
-        let for_client = matches!(self.order.cause, Cause::Client(_));
-        if for_client && let Err(wait) = cache.charge_miss(&lane, &read.request).await {
+        let (cache, lane) = (self.cache.clone(), self.order.lane.clone());
+        if matches!(self.order.cause, Cause::Client(_))
+            && let Err(wait) = cache.charge_miss(&lane, &self.order.read.request).await
+        {
             self.end(Outcome::Again, Some(Own::Limited(wait)));
             return HAND_BACK;
         }
         let _place = match self.take_place().await {
             Ok(place) => place,
-            Err(overloaded) => {
-                self.end(Outcome::Overloaded(overloaded), None);
-                return HAND_BACK;
+            Err(overloaded) => return self.give_up(overloaded),
+        };
+        let mut ask = Ask::first(&self.order, self.flight.previous(), self.manner.hopeful);
+        loop {
+            if let Next::Settle(rest) = self.attempt(&ask).await {
+                return rest;
             }
-        };
-
-        let previous = self.flight.previous();
-        let mut asked = Asked::for_all(
-            &read,
-            previous.clone().filter(|entry| entry.facts.validator && read.request.method != Method::POST),
-        );
-        asked.verbatim = !self.manner.uses_fleet && asked.validating.is_none();
-        let started = Instant::now();
-        let alone = !self.manner.joinable;
-        let answer = tokio::select! {
-            biased;
-            answer = asked.send(&lane, &read) => answer,
-            // A long poll ends with its client.
-            Some(()) = OptionFuture::from(self.leader.as_mut().map(Sender::closed)), if alone => return HAND_BACK,
-        };
-        let mut response = match answer {
-            Ok(response) => response,
-            Err(error) => {
-                let rest = self.fail(Failure::from(&error), None);
-                // Another node's own origin may be up.
-                return if matches!(error, origin::Error::Unreachable(_)) { HAND_BACK } else { rest };
+            if let Err(overloaded) = cache.take_rate(&lane, Urgency::Client, Instant::now()).await {
+                return self.give_up(overloaded);
             }
-        };
+            self.order.cause = Cause::FollowUp;
+            ask = Ask::for_everyone(&self.order, self.flight.previous());
+        }
+    }
 
-        let status = response.status();
-        if let Some(entry) = asked.validating.as_ref().filter(|_| status == StatusCode::NOT_MODIFIED) {
-            let headers = conditional::freshened(entry, std::mem::take(response.headers_mut()));
-            response = Response::new(entry.body.clone().into());
-            *response.headers_mut() = headers;
-        }
-        if for_client
-            && (matches!(status.as_u16(), 404 | 410) || response.extensions().get::<origin::Empty>().is_some())
-        {
-            cache.charge_null(&lane, &read.request).await;
-        }
-        let admitted = asked.admit(&lane, &read, &self.order.tags, &response, started.elapsed());
-        if !is_failure(status) {
-            lane.breaker.succeed();
-        } else if admitted.is_err() || previous.is_some_and(|entry| entry.serves_on_error(clock::now())) {
-            let failure = Failure { status, retry_after: retry_after(response.headers()), detail: "origin-failed" };
-            return self.fail(failure, self.own_response(response, &asked));
-        }
-        let (refusal, response) = match admitted {
-            Ok(entry) => match self.receive(entry, response, status, started).await {
-                Ok(rest) => return rest,
-                Err(response) => (Refusal::Busy, *response),
-            },
-            Err(refusal) => (refusal, response),
-        };
-        let own = self.own_response(response, &asked);
-        // A fill carries one client's headers. That the origin cannot take them says nothing of the key or its copy.
-        if blames_request(status) && self.order.cause != Cause::Job {
-            self.count_refusal(refusal);
-            self.will_release();
-            let serves = self.flight.previous().is_some_and(|entry| entry.is_usable(clock::now()));
-            let guarded = self.order.is_guarded();
-            self.end(if serves { Outcome::Again } else { Outcome::Unshared { refusal, guarded } }, own);
-            return HAND_BACK;
-        }
-        if refusal == Refusal::Partial && asked.verbatim {
-            // The whole could have been stored, so the next request fills it properly.
-            self.note_storable();
-            self.end(Outcome::Again, own);
-            return HAND_BACK;
-        }
-        let settlement = self.not_stored(refusal);
-        self.end(Outcome::Unshared { refusal, guarded: self.order.is_guarded() }, own);
-        (settlement, None)
+    fn give_up(&mut self, overloaded: Overloaded) -> Rest {
+        self.end(Outcome::Overloaded(overloaded), None);
+        HAND_BACK
     }
 
     async fn take_place(&self) -> Result<Option<Place>, Overloaded> {
@@ -210,93 +75,150 @@ impl Fill {
         cache.take_place(lane, Urgency::Client, since).await.map(Some)
     }
 
-    /// An answer that is not stored, as the leader would have got it by asking for itself. `None` if it must ask again.
-    fn own_response(&self, mut response: Response<Body>, asked: &Asked) -> Option<Own> {
-        let Read { request, traits, .. } = &*self.order.read;
-        if !asked.verbatim {
-            let whole = response.status() == StatusCode::OK && request.method != Method::POST;
-            let unreadable =
-                asked.gzip && coding::is_gzip(response.headers()) && !coding::accepts_gzip(&request.headers);
-            if whole
-                && traits.conditional
-                && conditional::is_unmodified(&request.headers, |name| {
-                    fields::bytes(response.headers(), name).filter(|_| name != header::DATE)
-                })
-            {
-                response = response.map(|_| Body::default());
-                response.extensions_mut().clear();
-                *response.status_mut() = StatusCode::NOT_MODIFIED;
-                conditional::remove_content_fields(response.headers_mut());
-            } else if unreadable || (whole && traits.ranged) {
-                return None;
-            } else if request.method == Method::HEAD {
-                response = response.map(|_| Body::default());
+    async fn attempt(&mut self, ask: &Ask) -> Next {
+        let (lane, started, alone) = (self.order.lane.clone(), Instant::now(), !self.manner.joinable);
+        // What becomes of the answer says something of the request that was made, which may not be the client's.
+        self.order.read = ask.read.clone();
+        let answer = tokio::select! {
+            biased;
+            answer = ask.send(&lane) => answer,
+            // A long poll ends with its client.
+            Some(()) = OptionFuture::from(self.leader.as_mut().map(Sender::closed)), if alone => {
+                return Next::Settle(HAND_BACK);
+            }
+        };
+        let (status, mut response) = match answer {
+            Ok(answer) => answer,
+            Err(error) => return Next::Settle(self.unanswered(ask, &error)),
+        };
+        if matches!(self.order.cause, Cause::Client(_))
+            && (matches!(status.as_u16(), 404 | 410) || response.extensions().get::<origin::Empty>().is_some())
+        {
+            self.cache.charge_null(&lane, &ask.read.request).await;
+        }
+        let mut admitted = ask.admit(&self.order, &response, started.elapsed());
+        if self.must_inspect(status, &admitted) {
+            match Box::pin(self.inspect(&mut response)).await {
+                Inspected::Sound => {}
+                Inspected::Refused(refusal) => admitted = Err(refusal),
+                Inspected::Broken(error) => return Next::Settle(self.unanswered(ask, &error)),
             }
         }
-        Some(Own::Response(response))
+        if let Some(failure) = self.failure_in(ask, status, &response, &admitted) {
+            let own = ask.fails_like_clients_own(&response).then_some(Own::Failure(response));
+            return Next::Settle(self.fail(failure, own));
+        }
+        if !is_failure(status) {
+            lane.breaker.succeed();
+        }
+        match admitted {
+            Ok(entry) => match self.receive(entry, response, status, started).await {
+                Ok(rest) => Next::Settle(rest),
+                Err(response) => self.not_admitted(ask, Refusal::Busy, *response),
+            },
+            Err(refusal) => self.not_admitted(ask, refusal, response),
+        }
+    }
+
+    /// Whether there is an old copy that may be served if this fill fails.
+    pub fn has_fallback(&self) -> bool {
+        self.flight.previous().is_some_and(|entry| entry.serves_on_error(clock::now()))
+    }
+
+    fn unanswered(&mut self, ask: &Ask, error: &origin::Error) -> Rest {
+        if matches!(error, origin::Error::Unreachable(_)) {
+            self.fail(Failure::from(error), None);
+            // Another node's own origin may be up.
+            return HAND_BACK;
+        }
+        let blame = ask.blame(&self.order, self.has_fallback(), error.status());
+        self.fail(Failure { blame, ..Failure::from(error) }, None)
+    }
+
+    /// A failure never replaces a good copy. With none to protect, a 5xx that states its freshness is stored.
+    fn failure_in(
+        &self,
+        ask: &Ask,
+        status: StatusCode,
+        response: &Response<Body>,
+        admitted: &Result<Entry, Refusal>,
+    ) -> Option<Failure> {
+        let status = match admitted {
+            Err(Refusal::Errors) if self.has_fallback() => StatusCode::BAD_GATEWAY,
+            _ if is_failure(status) && (admitted.is_err() || self.has_fallback()) => status,
+            _ => return None,
+        };
+        let blame = ask.blame(&self.order, self.has_fallback(), status);
+        Some(Failure { status, retry_after: retry_after(response.headers()), detail: "origin-failed", blame })
     }
 
     /// Ends the fill and leaves the old copy, if any, to serve for a while.
     pub fn fail(&mut self, failure: Failure, own: Option<Own>) -> Rest {
-        let now = clock::now();
-        let mut backoff = Duration::ZERO;
+        let Failure { status, retry_after, blame, .. } = failure;
+        let (now, mut backoff) = (clock::now(), Duration::ZERO);
         if let Some(entry) = self.flight.previous().filter(|entry| entry.serves_on_error(now)) {
-            backoff = super::backoff(entry.failures().into()).max(failure.retry_after.unwrap_or_default());
-            entry.back_off(now + backoff);
-            self.order.lane.breaker.fail(entry.id, now);
+            backoff = super::backoff(entry.failures().into()).max(retry_after.unwrap_or_default());
+            self.cache.backoffs.start(&entry, blame, backoff, now);
+            if blame == Blame::Nobody {
+                self.order.lane.breaker.fail(entry.id, now);
+            }
         }
+        self.note_futile(Refusal::Status);
         self.will_release();
         self.end(Outcome::Failed(failure), own);
         // The key is not known to be public, so the failure may be this user's alone, such as a 429.
         if self.order.is_guarded() && self.flight.previous().is_none() {
             return HAND_BACK;
         }
-        (
-            Settlement::Release(
-                Ending::Failed { status: failure.status, retry_after: failure.retry_after, backoff },
-                None,
-            ),
-            None,
-        )
+        (Settlement::Release(Ending::Failed { status, retry_after, backoff, blame }, None), None)
     }
 
-    /// Remembers that the key's answers are not shared, and retires the old copy.
-    pub fn refuse(&self, refusal: Refusal) {
-        let (memory, order) = (&self.cache.memory, &self.order);
-        let (guarded, now) = (order.is_guarded(), clock::now());
-        self.flight.previous().inspect(|entry| memory.retire(entry));
-        if refusal == Refusal::Busy {
-            return;
+    /// The leader gets the answer if it was made for the leader's own request. Everyone else asks again.
+    fn not_admitted(&mut self, ask: &Ask, refusal: Refusal, response: Response<Body>) -> Next {
+        let faults_request = blames_request(response.status()) && self.order.cause != Cause::Job;
+        let own = ask.is_clients_own(&self.order.lane).then_some(Own::Unstored(response, refusal));
+        let unshared = Outcome::Unshared { refusal, guarded: self.order.is_guarded() };
+        if refusal.invites_fill() && ask.is_as_sent() {
+            return self.follow_up(refusal, own);
         }
-        let streak = order.lane.streaks.of(&order.read, guarded);
-        // In a streak, only keys that someone else has waited for are worth remembering.
-        // The fill and its leader hold the flight too.
-        let awaited = Arc::strong_count(&self.flight) > 2 + usize::from(self.manner.joinable);
-        if !streak.is_long(now) || awaited || matches!(order.cause, Cause::Client(Some(_))) {
-            memory.set_unshared(order.id, guarded, Some(refusal), now);
+        if !faults_request {
+            let settlement = self.not_stored(refusal);
+            self.end(unshared, own);
+            return Next::Settle((settlement, None));
         }
-        streak.extend();
-    }
-
-    fn count_refusal(&self, refusal: Refusal) {
-        METRICS.not_stored.with_label_values(&[self.order.lane.route.name.as_str(), refusal.into()]).inc();
-    }
-
-    pub fn not_stored(&self, refusal: Refusal) -> Settlement {
-        self.will_release();
-        self.refuse(refusal);
+        // A fill carries one client's headers. That the origin cannot take them says nothing of the key or its copy.
         self.count_refusal(refusal);
-        // What a guarded request is told says nothing of what others would be.
-        let ending = if self.order.is_guarded() { Ending::HandedBack } else { Ending::Unshared(refusal) };
-        Settlement::Release(ending, self.flight.previous())
+        self.note_futile(refusal);
+        self.will_release();
+        let serves = self.flight.previous().is_some_and(|entry| entry.is_usable(clock::now()));
+        self.end(if serves { Outcome::Again } else { unshared }, own);
+        Next::Settle(HAND_BACK)
     }
 
-    pub fn note_storable(&self) {
-        let (order, now) = (&self.order, clock::now());
-        order.lane.streaks.of(&order.read, order.is_guarded()).end(now);
-        if !self.manner.hopeful || !matches!(order.cause, Cause::Client(_)) {
-            self.cache.memory.set_unshared(order.id, order.is_guarded(), None, now);
+    /// Gives the leader its own answer, and sees to it that one fill for everyone follows.
+    fn follow_up(&mut self, refusal: Refusal, own: Option<Own>) -> Next {
+        let (order, guarded) = (&self.order, self.order.is_guarded());
+        self.count_refusal(refusal);
+        if order.read.is_signed() || self.cache.memory.unshared(order.id, Asker::FollowUp, clock::now()).is_some() {
+            self.remember(refusal);
+            self.will_release();
+            self.end(Outcome::Unshared { refusal, guarded }, own);
+            let ending = if guarded { Ending::HandedBack } else { Ending::Unshared(refusal) };
+            return Next::Settle((Settlement::Release(ending, None), None));
         }
+        self.note_storable();
+        if self.manner.hopeful {
+            self.tell_leader(own);
+            return Next::FollowUp;
+        }
+        // This fill has no place under the limits, and others like it may be running. They all share one that has.
+        let read = order.read.for_everyone(&order.lane.route).detached().into();
+        let follow_up = Order { read, cause: Cause::FollowUp, ..order.clone() };
+        self.will_release();
+        self.close();
+        self.cache.fill(follow_up, self.flight.previous());
+        self.announce(Outcome::Again, own);
+        Next::Settle(HAND_BACK)
     }
 }
 

@@ -11,9 +11,10 @@ use parking_lot::Mutex;
 use tokio::sync::{SetOnce, oneshot};
 
 use super::task::Fill;
-use super::{Cache, Lane, Overloaded, Reader, Stream};
+use super::{Cache, Lane, Overloaded, Reader, Site, Stream};
 use crate::body::Body;
-use crate::policy::{About, Entry, Id, Read, Refusal, Vary, Verdict};
+use crate::memory::Asker;
+use crate::policy::{About, Blame, Entry, Id, Read, Refusal, Vary, Verdict};
 use crate::{clock, origin};
 
 /// What to fill.
@@ -27,6 +28,8 @@ pub struct Order {
     pub id: Id,
     pub vary: Option<Arc<Vary>>,
     pub cause: Cause,
+    /// The client has just waited for a fetch whose failure may have been due to another request.
+    pub retried: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,6 +40,8 @@ pub enum Cause {
     Refresh(u64),
     /// A job, which fetches however fresh the entry is.
     Job,
+    /// A client has got an answer of its own, which could have been stored had it been fetched for everyone.
+    FollowUp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,11 +60,12 @@ pub struct Failure {
     pub retry_after: Option<Duration>,
     /// The `detail` of Cache-Status.
     pub detail: &'static str,
+    pub blame: Blame,
 }
 
 impl From<&origin::Error> for Failure {
     fn from(error: &origin::Error) -> Failure {
-        Failure { status: error.status(), retry_after: None, detail: error.detail() }
+        Failure { status: error.status(), retry_after: None, detail: error.detail(), blame: Blame::Nobody }
     }
 }
 
@@ -83,8 +89,10 @@ pub enum Outcome {
 
 /// What only the client that started the fill may have.
 pub enum Own {
-    /// The origin's answer, which was not stored.
-    Response(Response<Body>),
+    /// The origin's answer to its own request, and why that was not stored.
+    Unstored(Response<Body>, Refusal),
+    /// The origin's page for a failure.
+    Failure(Response<Body>),
     /// The headers that were withheld from the entry, and a reader that is sure to be in time.
     Stored(HeaderMap, Option<Reader>),
     /// Its rate limit has no room for this long.
@@ -133,7 +141,7 @@ impl Flight {
 
 pub struct Joined {
     pub flight: Arc<Flight>,
-    /// Present for the leader. It is filled, if at all, before the outcome is.
+    /// Present for the leader. It is filled or closed before the outcome is set.
     pub own: Option<oneshot::Receiver<Own>>,
 }
 
@@ -160,6 +168,17 @@ impl Flights {
 }
 
 impl Order {
+    /// For the variant of `read` that memory has pointed to.
+    pub fn new(site: &Site, lane: &Arc<Lane>, read: Arc<Read>, vary: Option<Arc<Vary>>, cause: Cause) -> Order {
+        let tags = site.render(&read.request, &lane.route, &lane.route.tags);
+        let id = vary.as_ref().map_or(read.key, |vary| vary.id(&read));
+        Order { lane: lane.clone(), read, tags, id, vary, cause, retried: false }
+    }
+
+    pub fn asker(&self) -> Asker {
+        Asker::of(&self.read, &self.lane.route)
+    }
+
     pub fn is_guarded(&self) -> bool {
         self.read.is_guarded(&self.lane.route)
     }
@@ -185,9 +204,11 @@ impl Cache {
                 unshared.is_some(),
                 previous.is_none() && order.lane.streaks.of(&order.read, guarded).is_long(clock::now()),
             ),
-            Cause::Refresh(_) | Cause::Job => (false, false),
+            Cause::Refresh(_) | Cause::Job | Cause::FollowUp => (false, false),
         };
-        let may_be_private = guarded && previous.is_none() && matches!(order.cause, Cause::Client(_));
+        // Signed-in clients wait for each other only for an asset. Each page is most likely one user's own.
+        let may_be_private =
+            guarded && previous.is_none() && matches!(order.cause, Cause::Client(_)) && !order.read.seems_for_asset();
         let manner = Manner {
             joinable: !alone && !may_be_private,
             uses_fleet: !alone && !skips,

@@ -147,6 +147,8 @@ impl Fill {
             entry.set_listing(Listing::Blind);
         }
         memory.store(order.read.key, &entry, now);
+        memory.note_language(&order.read, &entry);
+        order.lane.unique_headers.note_fill(&entry, &order.read, &order.lane.route);
         let previous = self.flight.previous();
         previous.as_ref().filter(|previous| previous.id != entry.id).inspect(|previous| memory.retire(previous));
         if shareable {
@@ -154,7 +156,8 @@ impl Fill {
             return (entry.clone(), (Settlement::Commit(entry), None));
         }
         // It must be validated for each client, so it is of no use to waiters or to other nodes.
-        memory.set_unshared(entry.id, order.is_guarded(), Some(Refusal::Expired), now);
+        self.note_futile(Refusal::Expired);
+        memory.set_unshared(entry.id, order.asker(), Some(Refusal::Expired), now);
         (entry, (Settlement::Release(Ending::Unshared(Refusal::Expired), previous), None))
     }
 }

@@ -7,6 +7,7 @@ use anyhow::Context;
 use http::Response;
 use ipnet::IpNet;
 
+use super::UniqueHeaders;
 use super::breaker::Breaker;
 use super::limits::Limits;
 use super::streak::Streaks;
@@ -35,6 +36,7 @@ pub struct Lane {
     pub route: Route,
     pub metrics: RouteMetrics,
     pub breaker: Breaker,
+    pub unique_headers: UniqueHeaders,
     origin: Origin,
     pub(super) limits: Arc<Limits>,
     pub(super) streaks: Streaks,
@@ -79,6 +81,7 @@ impl Site {
             route: route.clone(),
             metrics: RouteMetrics::new(&route.name),
             breaker: Breaker::default(),
+            unique_headers: UniqueHeaders::default(),
             origin: origin(route).unwrap_or(Origin::Absent),
             limits: limits.clone(),
             streaks: Streaks::new(route),
@@ -115,6 +118,7 @@ impl Site {
             .and_then(|()| Sql::check_path(request.uri.path()))
             .and_then(|()| sql.target(&matched, request.uri.query().unwrap_or_default()));
         drop(matched);
+        request.raw_target = None;
         let rewritten = target.and_then(|target| {
             if target != request.target() {
                 request.uri = target.try_into().map_err(|_| Unfit::Path)?;

@@ -77,6 +77,11 @@ impl State {
         self.readers.iter().map(|(_, cursor)| cursor.offset).filter(|&offset| offset >= self.start)
     }
 
+    /// Without the room that was kept for more.
+    fn take_buffer(&mut self) -> Bytes {
+        Vec::from(std::mem::take(&mut self.buffer)).into_boxed_slice().into()
+    }
+
     fn drop_until(&mut self, offset: u64) {
         self.buffer.advance((offset - self.start) as usize);
         self.start = offset;
@@ -147,11 +152,15 @@ impl Writer {
         true
     }
 
+    /// What has been pushed, for a body that has had no readers.
+    pub fn into_bytes(self) -> Bytes {
+        self.stream.state.lock().take_buffer()
+    }
+
     /// Ends a body that was kept whole. `store` runs before any reader sees the end.
     pub fn finish(self, store: impl FnOnce(Bytes) -> Arc<Entry>) -> Arc<Entry> {
         let mut state = self.stream.state.lock();
-        let body = Bytes::from(Vec::from(std::mem::take(&mut state.buffer)).into_boxed_slice());
-        let entry = store(body);
+        let entry = store(state.take_buffer());
         state.end = Some(End::Stored(entry.body.clone()));
         let _ = self.stream.stored.set(Some(entry.clone()));
         entry

@@ -121,10 +121,14 @@ impl Fill {
 
     /// Tells the waiters, while others may still join.
     pub fn announce(&mut self, outcome: Outcome, own: Option<Own>) {
+        self.tell_leader(own);
+        let _ = self.flight.outcome.set(outcome);
+    }
+
+    pub fn tell_leader(&mut self, own: Option<Own>) {
         if let (Some(leader), Some(own)) = (self.leader.take(), own) {
             let _ = leader.send(own);
         }
-        let _ = self.flight.outcome.set(outcome);
     }
 
     /// Called before the waiters hear of an answer that is not stored.

@@ -12,7 +12,7 @@ use super::uploads::Uploads;
 use super::{Fleet, Result, Unavailable};
 use crate::clock;
 use crate::policy::stored::{self, Summary};
-use crate::policy::{Entry, Id, Position, Refusal, Replicas, Selector, Time, Vary};
+use crate::policy::{Blame, Entry, Id, Position, Refusal, Replicas, Selector, Time, Vary};
 
 static LOOKUP: Script = script!("lookup");
 static RENEW: Script = script!(when_full "renew");
@@ -65,6 +65,11 @@ pub struct Lookup {
 }
 
 impl Lookup {
+    /// Whether the caller has already waited for a lease other than the one with this token.
+    pub fn awaited_another(&self, token: &str) -> bool {
+        !self.awaited.is_empty() && self.awaited != token
+    }
+
     pub fn knows(&mut self, entry: &Entry) {
         self.known = Bytes::copy_from_slice(&entry.facts.version.to_be_bytes());
     }
@@ -95,6 +100,7 @@ pub enum Ending {
         status: StatusCode,
         retry_after: Option<Duration>,
         backoff: Duration,
+        blame: Blame,
     },
 }
 
@@ -103,12 +109,11 @@ impl Ending {
         match self {
             Ending::HandedBack => String::new(),
             Ending::Unshared(refusal) => format!("unshared {}", <&str>::from(refusal)),
-            Ending::Failed { status, retry_after, .. } => {
-                format!(
-                    "failed {} {}",
-                    status.as_u16(),
-                    retry_after.map(|after| after.as_secs().to_string()).unwrap_or_default()
-                )
+            Ending::Failed { status, retry_after, blame, .. } => {
+                let after = retry_after.map(|after| after.as_secs().to_string()).unwrap_or_default();
+                // A node of format 1 reads no more than three words.
+                let blamed = if blame == Blame::Nobody { String::new() } else { format!("/{blame}") };
+                format!("failed {} {after}{blamed}", status.as_u16())
             }
         }
     }
@@ -116,11 +121,15 @@ impl Ending {
     fn decode(text: &str, backoff: Duration) -> Option<Ending> {
         match text.split(' ').collect::<Vec<_>>()[..] {
             ["unshared", refusal] => refusal.parse().ok().map(Ending::Unshared),
-            ["failed", status, after] => Some(Ending::Failed {
-                status: status.parse().ok().filter(|status| crate::policy::is_failure(*status))?,
-                retry_after: after.parse().ok().map(Duration::from_secs),
-                backoff,
-            }),
+            ["failed", status, rest] => {
+                let (after, blame) = rest.split_once('/').unwrap_or((rest, ""));
+                Some(Ending::Failed {
+                    status: status.parse().ok().filter(|status| crate::policy::is_failure(*status))?,
+                    retry_after: after.parse().ok().map(Duration::from_secs),
+                    backoff,
+                    blame: blame.parse().ok()?,
+                })
+            }
             _ => None,
         }
     }

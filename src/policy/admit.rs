@@ -3,14 +3,15 @@
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use http::StatusCode;
-use http::header::{self, HeaderMap, HeaderValue};
+use http::header::{self, HeaderMap, HeaderName};
+use http::{Method, StatusCode};
 
 use super::about::{About, Facts};
+use super::audience::{self, Likeness};
 use super::directives::Directives;
 use super::entry::{Entry, Lifetimes};
 use super::freshness::{self, Freshness};
-use super::{Read, Route, Time, Vary, coding, fields, range, tags};
+use super::{Audience, Read, Route, Scope, Time, Vary, coding, expiry, fields, range, recipe, tags};
 
 /// How long an entry with a validator outlives its freshness at least, to be revalidated.
 const KEPT_FOR_REVALIDATION: Duration = Duration::from_secs(60);
@@ -24,6 +25,8 @@ pub struct Answer<'a> {
     pub empty: bool,
     /// The Accept-Encoding that was sent allows gzip.
     pub offered_gzip: bool,
+    /// It answers the client's own request, and not one that was made for everyone.
+    pub as_sent: bool,
 }
 
 /// When a response arrived.
@@ -51,7 +54,7 @@ pub enum Refusal {
     Private,
     #[error("it sets a cookie")]
     SetCookie,
-    #[error("the request has credentials, and the answer does not say public or s-maxage with a lifetime")]
+    #[error("the request has credentials")]
     Credentials,
     #[error("its status is about one request and not about the URL")]
     Status,
@@ -69,8 +72,19 @@ pub enum Refusal {
     Tags,
     #[error("it is not the whole response in a coding that every client can be given")]
     Partial,
+    #[error("it answers a request with a credential, cookie or parameter that is not in the key")]
+    Personal,
+    #[error("it has a list of GraphQL errors")]
+    Errors,
     #[error("the buffers for fills are full")]
     Busy,
+}
+
+impl Refusal {
+    /// Whether the answer could have been stored, had the request been made for everyone.
+    pub fn invites_fill(self) -> bool {
+        matches!(self, Refusal::Partial | Refusal::Personal)
+    }
 }
 
 /// An answer that must not replace a good copy.
@@ -83,104 +97,181 @@ pub fn blames_request(status: StatusCode) -> bool {
     matches!(status.as_u16(), 400 | 406 | 408 | 411..=413 | 415..=417 | 421 | 425 | 426 | 428 | 431)
 }
 
+/// How long an answer may be used, and by whose word.
+struct Term {
+    freshness: Freshness,
+    /// The origin stated the lifetime. Otherwise the route supplied it.
+    stated: bool,
+    /// The origin stated it, and said `public` or `s-maxage`.
+    public: bool,
+    /// The fields that are for the first client only.
+    withheld: Vec<HeaderName>,
+}
+
+impl Answer<'_> {
+    fn is_null(&self) -> bool {
+        self.empty || matches!(self.status.as_u16(), 404 | 410)
+    }
+
+    fn is_success(&self) -> bool {
+        !self.is_null() && !is_failure(self.status)
+    }
+
+    /// Whether it is a part, a head or a coding that the client's own request chose.
+    fn is_partial(&self, read: &Read) -> bool {
+        matches!(self.status.as_u16(), 206 | 304)
+            || (self.as_sent
+                && (read.request.method == Method::HEAD
+                    || coding::is_clients_choice(&read.request.headers, self.headers)
+                    || (read.traits.ranged && self.headers.contains_key(header::CONTENT_RANGE))))
+    }
+}
+
 /// Makes an entry whose body is still to come, or is the route's `null_response`.
 /// `route_tags` are the route's tags as rendered for this request.
 pub fn admit(route: &Route, read: &Read, route_tags: &[String], answer: Answer, at: &Moment) -> Result<Entry, Refusal> {
     let Answer { status, headers, .. } = answer;
-    let null = answer.empty || matches!(status.as_u16(), 404 | 410);
-    let guarded = read.is_guarded(route);
-    let ttl = match status.as_u16() {
-        _ if guarded => Duration::ZERO,
-        _ if null => route.null_ttl,
-        200 | 203 | 204 | 206 | 304 => route.ttl,
-        _ => Duration::ZERO,
-    };
-    let overridden = route.overrides && !ttl.is_zero();
-    let mut directives = Directives::of(headers);
-    check_sharing(route, answer, &directives, overridden)?;
-    if overridden {
-        directives = Directives { withheld: directives.withheld, ..Default::default() };
+    let mut term = term(route, read, answer, at)?;
+    let replacement = route.null_response.as_ref().filter(|_| answer.is_null() && status != StatusCode::BAD_REQUEST);
+    let gzip = answer.offered_gzip && coding::is_gzip(headers) && replacement.is_none();
+    // Without Vary, the gzip may be the only form that there is, as with an archive. Each kind of client asks.
+    let two_forms = coding::varies(headers) && !fields::lists(headers, header::CACHE_CONTROL, "no-transform");
+    let vary = Vary::of(headers, gzip && !two_forms)?;
+    let tags = tags::collect(route_tags, headers)?;
+    let audience = audience_of(route, read, answer, &term, &vary);
+    if read.is_private(route) && !audience.asset {
+        return Err(Refusal::Credentials);
     }
 
-    let stated = freshness::stated(headers, &directives, at).filter(|_| !overridden);
-    let public = stated.is_some() && (directives.public || directives.s_maxage.is_some());
-    let (lifetime, age) = match stated {
-        _ if guarded && !public => return Err(Refusal::Credentials),
-        Some(lifetime) => (lifetime, freshness::age(headers, at)),
-        None if ttl.is_zero() => return Err(Refusal::NoFreshness),
-        None => (ttl, Duration::ZERO),
-    };
-    let freshness = Freshness::new(lifetime, age, &directives, route, !null && !is_failure(status), at);
+    let end =
+        expiry::of(read, route, &vary, &audience).map(|end| at.now + end.duration_since(at.wall).unwrap_or_default());
+    end.inspect(|end| term.freshness.end_by(*end));
     let validator = status == StatusCode::OK
-        && !null
+        && !answer.is_null()
         && (headers.contains_key(header::ETAG) || headers.contains_key(header::LAST_MODIFIED));
-    let kept = freshness.stale.max(freshness.stale_if_error).max(KEPT_FOR_REVALIDATION * validator.into());
-    if freshness.until + kept <= at.now {
+    let lifetimes = lifetimes(&term.freshness, validator, route.refresh_ahead && answer.is_success(), end, at);
+    let shareable = lifetimes.fresh_until + lifetimes.stale > at.now;
+    let is_partial = answer.is_partial(read) && replacement.is_none();
+    let is_personal = read.is_private(route) || (answer.as_sent && read.is_personal(route));
+    if lifetimes.expires <= at.now || (!shareable && (is_partial || is_personal)) {
         return Err(Refusal::Expired);
     }
-
-    let replacement = route.null_response.as_ref().filter(|_| null && status != StatusCode::BAD_REQUEST);
-    let negotiated = answer.offered_gzip && coding::is_gzip(headers) && replacement.is_none();
-    let transformable = !fields::lists(headers, header::CACHE_CONTROL, "no-transform");
-    let vary = Vary::of(headers, negotiated && !transformable)?;
-    let tags = tags::collect(route_tags, headers)?;
-    if matches!(status.as_u16(), 206 | 304) {
-        return Err(Refusal::Partial);
+    if is_personal || is_partial {
+        return Err(if is_personal { Refusal::Personal } else { Refusal::Partial });
     }
 
-    let recodable = transformable
-        && replacement.is_none()
-        && if answer.offered_gzip { negotiated } else { coding::would_compress(answer) };
+    let is_plain = !answer.offered_gzip && !headers.contains_key(header::CONTENT_ENCODING);
     let facts = Facts {
         version: at.random,
         status: replacement.map_or(status, |null| null.status).as_u16(),
-        null,
-        public,
-        shareable: freshness.until + freshness.stale > at.now,
+        null: answer.is_null(),
+        public: term.public,
+        shareable,
         replaced: replacement.is_some(),
         validator,
-        gzip: negotiated,
-        recodable,
+        gzip,
+        recodable: two_forms && replacement.is_none() && (gzip || is_plain),
         replicas: fields::bytes(headers, "herdgate-replicas")
             .and_then(fields::number)
             .map(|count| count.min(255) as u8),
     };
-    let lifetimes = Lifetimes {
-        born: at.now - freshness.age,
-        fresh_until: freshness.until,
-        expires: freshness.until + kept,
-        stale: freshness.stale,
-        stale_if_error: freshness.stale_if_error,
-        lead: if route.refresh_ahead && !null && !is_failure(status) { freshness.lead(at) } else { Duration::ZERO },
+    let about = About {
+        tags: tags.iter().map(|tag| &**tag).collect(),
+        vary: vary.as_str(),
+        recipe: recipe::of(read, route, &vary).filter(|_| !audience.is_narrow()),
+        ..read.about(route)
     };
-    let about = About { tags: tags.iter().map(|tag| &**tag).collect(), vary: vary.as_str(), ..read.about(route) };
-    let about = About { recipe: read.recipe(route, &vary), ..about };
-
     let date = (!headers.contains_key(header::DATE)).then(|| httpdate::fmt_http_date(at.wall));
-    let kept_fields = headers.iter().filter(|(name, _)| match name.as_str() {
-        "age" | "content-length" | "herdgate-replicas" | "set-cookie" => false,
-        "proxy-authenticate" | "proxy-authentication-info" | "proxy-authorization" | "authentication-info" => false,
-        "etag" | "last-modified" | "content-encoding" | "content-type" | "content-language"
-            if replacement.is_some() =>
-        {
-            false
-        }
-        _ => !directives.withheld.contains(name),
-    });
     let added = [
         date.as_deref().map(|date| ("date", date.as_bytes())),
         replacement.map(|null| ("content-type", null.content_type.as_bytes())),
-        (negotiated && !coding::varies(headers)).then_some(("vary", b"Accept-Encoding")),
+        (gzip && !coding::varies(headers)).then_some(("vary", b"Accept-Encoding")),
     ];
-    let stored = kept_fields
-        .map(|(name, value)| (name.as_str(), HeaderValue::as_bytes(value)))
-        .chain(added.into_iter().flatten());
+    let stored = kept_fields(headers, &term.withheld, replacement.is_some()).chain(added.into_iter().flatten());
     let body = replacement.map_or_else(Bytes::new, |null| null.body.clone());
-    Ok(Entry::new(vary.id(read), facts, &lifetimes, &about, stored, body))
+    Ok(Entry::new(vary.id(read), facts, &lifetimes, &about, stored, body).with_audience(audience))
+}
+
+fn term(route: &Route, read: &Read, answer: Answer, at: &Moment) -> Result<Term, Refusal> {
+    let guarded = read.is_guarded(route);
+    let ttl = match answer.status.as_u16() {
+        _ if guarded => Duration::ZERO,
+        _ if answer.is_null() => route.null_ttl,
+        200 | 203 | 204 | 206 | 304 => route.ttl,
+        _ => Duration::ZERO,
+    };
+    let overridden = route.overrides && !ttl.is_zero();
+    let mut directives = Directives::of(answer.headers);
+    check_sharing(route, read, answer, &directives, overridden)?;
+    if overridden {
+        directives = Directives { withheld: directives.withheld, ..Default::default() };
+    }
+    let stated = freshness::stated(answer.headers, &directives, at).filter(|_| !overridden);
+    let public = stated.is_some() && (directives.public || directives.s_maxage.is_some());
+    let (lifetime, age) = match stated {
+        _ if guarded && !public => return Err(Refusal::Credentials),
+        Some(lifetime) => (lifetime, freshness::age(answer.headers, at)),
+        None if ttl.is_zero() => return Err(Refusal::NoFreshness),
+        None => (ttl, Duration::ZERO),
+    };
+    let freshness = Freshness::new(lifetime, age, &directives, route, answer.is_success(), at);
+    Ok(Term { freshness, stated: stated.is_some(), public, withheld: directives.withheld })
+}
+
+fn audience_of(route: &Route, read: &Read, answer: Answer, term: &Term, vary: &Vary) -> Audience {
+    let is_asset = match answer.status.as_u16() {
+        200 | 206 => audience::is_asset(answer.headers, vary, route),
+        // A 304 has no type. It is never stored, so this only decides whether a fill follows.
+        304 => audience::is_asset(answer.headers, vary, route) || read.seems_for_asset(),
+        _ => false,
+    };
+    let scope = match read {
+        // No header reaches a query.
+        _ if route.sql.is_some() => Scope::Everyone,
+        _ if !term.stated => Scope::Alike(Likeness::new(read, route, answer.headers)),
+        _ if is_failure(answer.status) => read.client_hash(route).map_or(Scope::Everyone, Scope::OneClient),
+        _ => Scope::Everyone,
+    };
+    Audience { asset: term.public && is_asset, scope }
+}
+
+/// `end` is when the token that the entry is keyed by expires.
+fn lifetimes(freshness: &Freshness, validator: bool, refreshed: bool, end: Option<Time>, at: &Moment) -> Lifetimes {
+    let kept = freshness.stale.max(freshness.stale_if_error).max(KEPT_FOR_REVALIDATION * validator.into());
+    Lifetimes {
+        born: at.now - freshness.age,
+        fresh_until: freshness.until,
+        expires: (freshness.until + kept).min(end.unwrap_or(Time(i64::MAX))),
+        stale: freshness.stale,
+        stale_if_error: freshness.stale_if_error,
+        // A refresh cannot take an entry past the end of its token.
+        lead: if refreshed && end != Some(freshness.until) { freshness.lead(at) } else { Duration::ZERO },
+    }
+}
+
+/// The fields that are stored. `replaced` is whether the route's `null_response` takes the place of the body.
+fn kept_fields<'a>(
+    headers: &'a HeaderMap,
+    withheld: &'a [HeaderName],
+    replaced: bool,
+) -> impl Iterator<Item = (&'a str, &'a [u8])> {
+    let kept = headers.iter().filter(move |(name, _)| match name.as_str() {
+        "age" | "content-length" | "herdgate-replicas" | "set-cookie" => false,
+        "proxy-authenticate" | "proxy-authentication-info" | "proxy-authorization" | "authentication-info" => false,
+        "etag" | "last-modified" | "content-encoding" | "content-type" | "content-language" if replaced => false,
+        _ => !withheld.contains(name),
+    });
+    kept.map(|(name, value)| (name.as_str(), value.as_bytes()))
 }
 
 /// The reasons not to store that hold however fresh the response is.
-fn check_sharing(route: &Route, answer: Answer, directives: &Directives, overridden: bool) -> Result<(), Refusal> {
+fn check_sharing(
+    route: &Route,
+    read: &Read,
+    answer: Answer,
+    directives: &Directives,
+    overridden: bool,
+) -> Result<(), Refusal> {
     let Answer { status, headers, .. } = answer;
     let impersonal = overridden && route.credentials.mode.separates_users();
     let understood = status.canonical_reason().is_some();
@@ -196,11 +287,14 @@ fn check_sharing(route: &Route, answer: Answer, directives: &Directives, overrid
                 && (blames_request(status) || matches!(status.as_u16(), ..200 | 401..=403 | 407 | 409 | 429 | 511)),
         ),
         (Refusal::Status, directives.must_understand && !understood),
+        (Refusal::Status, read.traits.paged && status == StatusCode::PARTIAL_CONTENT),
         (
             Refusal::Stream,
             fields::has_type(headers, "text/event-stream") || fields::has_type(headers, "multipart/x-mixed-replace"),
         ),
         (Refusal::Stream, headers.contains_key(header::TRAILER)),
+        // GraphQL sends deferred fields this way, and any part may hold errors.
+        (Refusal::Stream, read.request.method == Method::POST && fields::has_type(headers, "multipart/mixed")),
         (Refusal::TooLarge, range::whole_length(headers).is_some_and(|length| length > route.entry_size as u64)),
     ];
     checks.into_iter().find(|(_, applies)| *applies).map_or(Ok(()), |(refusal, _)| Err(refusal))

@@ -1,31 +1,45 @@
-//! Who a rate limit counts against.
+//! Which client a request comes from: for rate limits, and for the right to purge.
 
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 
-use super::{Id, RateLimit, RateLimitBy, Request, Route, cookie, fields};
+use super::{Cookie, Id, RateLimit, RateLimitBy, Request, Route, fields};
 
-/// The nearest address that is not a trusted proxy. Only the peer of a unix socket is trusted without being listed.
-fn address(request: &Request, trusted: &[IpNet]) -> Option<IpAddr> {
-    let hops: Vec<_> = request
-        .headers
-        .get_all("x-forwarded-for")
-        .iter()
-        .flat_map(|line| line.as_bytes().split(|&byte| byte == b','))
-        .collect();
+/// The addresses in X-Forwarded-For, the nearest first. `None` stands for one that cannot be read.
+fn hops(request: &Request) -> Vec<Option<IpAddr>> {
     let parse = |hop: &[u8]| {
         let hop = str::from_utf8(hop).ok()?.trim();
-        hop.parse().or_else(|_| hop.parse::<SocketAddr>().map(|address| address.ip())).ok()
+        let address = hop.parse().or_else(|_| hop.parse::<SocketAddr>().map(|address| address.ip()));
+        address.ok().map(|address| address.to_canonical())
     };
+    let lines = request.headers.get_all("x-forwarded-for").iter();
+    lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b',')).rev().map(parse).collect()
+}
+
+fn is_among(address: IpAddr, networks: &[IpNet]) -> bool {
+    networks.iter().any(|network| network.contains(&address))
+}
+
+/// The nearest address that is not a trusted proxy, and whether the request claims to come from further away.
+/// Only the peer of a unix socket is trusted without being listed.
+fn nearest_untrusted(request: &Request, trusted: &[IpNet]) -> (Option<IpAddr>, bool) {
     let mut client = request.peer;
-    for hop in hops.into_iter().rev().map_while(parse) {
-        if client.is_some_and(|client| !trusted.iter().any(|network| network.contains(&client))) {
-            break;
+    for hop in hops(request) {
+        if hop.is_none() || client.is_some_and(|client| !is_among(client, trusted)) {
+            return (client, true);
         }
-        client = Some(hop.to_canonical());
+        client = hop;
     }
-    client
+    (client, false)
+}
+
+/// Whether the request began in one of these networks. One that an untrusted proxy has passed on never did.
+pub fn comes_from(request: &Request, networks: &[IpNet], trusted: &[IpNet]) -> bool {
+    let has = |name| request.headers.contains_key(name);
+    let relayed_otherwise = !has("x-forwarded-for") && (has("forwarded") || has("x-real-ip"));
+    matches!(nearest_untrusted(request, trusted), (Some(client), false) if is_among(client, networks))
+        && !relayed_otherwise
 }
 
 impl RateLimit {
@@ -35,9 +49,11 @@ impl RateLimit {
         let named = match &self.by {
             RateLimitBy::Ip => None,
             RateLimitBy::Header(name) => fields::bytes(&request.headers, name),
-            RateLimitBy::Cookie(name) => cookie(&request.headers, name),
+            RateLimitBy::Cookie(name) => {
+                Cookie::all(&request.headers).find(|cookie| cookie.name() == name).and_then(Cookie::value)
+            }
         };
-        let address = match named.map_or_else(|| address(request, trusted), |_| None) {
+        let address = match named.map_or_else(|| nearest_untrusted(request, trusted).0, |_| None) {
             Some(IpAddr::V4(address)) => address.octets().to_vec(),
             // One subscriber has a whole /64.
             Some(IpAddr::V6(address)) => address.octets()[..8].to_vec(),

@@ -8,7 +8,7 @@ use flate2::write::GzEncoder;
 use http::header::{self, HeaderMap, HeaderValue};
 
 use super::about::Facts;
-use super::{Answer, Entry, fields};
+use super::{Entry, fields};
 
 /// Below this, gzip saves less than a packet.
 const WORTH_COMPRESSING: usize = 1024;
@@ -29,6 +29,21 @@ pub fn accepts_gzip(headers: &HeaderMap) -> bool {
     by_wildcard
 }
 
+/// The codings that the client offers and a fill does not, such as Brotli.
+pub fn others_offered(request: &HeaderMap) -> impl Iterator<Item = &[u8]> {
+    let codings = fields::list(request, header::ACCEPT_ENCODING).filter_map(|it| fields::split(it, b';').next());
+    codings.filter(|coding| !coding.eq_ignore_ascii_case(b"gzip") && !coding.eq_ignore_ascii_case(b"identity"))
+}
+
+/// Whether the response is in a coding, other than plain gzip, that it may have because this client offered it.
+pub(super) fn is_clients_choice(request: &HeaderMap, response: &HeaderMap) -> bool {
+    let is_offered = |used: &[u8]| {
+        let is_alias = used.eq_ignore_ascii_case(b"x-gzip") && accepts_gzip(request);
+        is_alias || others_offered(request).any(|offered| offered == b"*" || offered.eq_ignore_ascii_case(used))
+    };
+    !is_gzip(response) && fields::list(response, header::CONTENT_ENCODING).any(is_offered)
+}
+
 pub fn is_gzip(headers: &HeaderMap) -> bool {
     let mut codings = fields::list(headers, header::CONTENT_ENCODING);
     codings.next().is_some_and(|coding| coding.eq_ignore_ascii_case(b"gzip")) && codings.next().is_none()
@@ -36,11 +51,6 @@ pub fn is_gzip(headers: &HeaderMap) -> bool {
 
 pub(super) fn varies(headers: &HeaderMap) -> bool {
     fields::lists(headers, header::VARY, "accept-encoding")
-}
-
-/// Whether the origin shows that it would have compressed this answer if asked.
-pub(super) fn would_compress(answer: Answer) -> bool {
-    varies(answer.headers) && !answer.headers.contains_key(header::CONTENT_ENCODING)
 }
 
 /// Whether this client must be given the other form, as opposed to merely preferring it.
@@ -54,22 +64,25 @@ pub fn prefers_recoded(entry: &Entry, request: &HeaderMap) -> bool {
         && (entry.facts.gzip || entry.body.len() >= WORTH_COMPRESSING)
 }
 
+/// `None` if the data is damaged, or unpacks to more than `limit`.
+pub fn gunzip(packed: &[u8], limit: usize) -> Option<Vec<u8>> {
+    let mut body = Vec::new();
+    if !packed.is_empty() {
+        MultiGzDecoder::new(packed).take(limit as u64 + 1).read_to_end(&mut body).ok()?;
+    }
+    (body.len() <= limit).then_some(body)
+}
+
 /// The entry in the other coding.
 /// `None` if its gzip is damaged or unpacks to more than `limit`, or if gzip gains nothing.
 pub fn recode(entry: &Entry, limit: usize) -> Option<Entry> {
     let mut headers = entry.headers();
-    let mut body = Vec::new();
+    let body;
     if entry.facts.gzip {
-        if !entry.body.is_empty() {
-            MultiGzDecoder::new(&entry.body[..])
-                .take(limit as u64 + 1)
-                .read_to_end(&mut body)
-                .ok()
-                .filter(|&size| size <= limit)?;
-        }
+        body = gunzip(&entry.body, limit)?;
         headers.remove(header::CONTENT_ENCODING);
     } else {
-        let mut encoder = GzEncoder::new(body, Compression::default());
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
         encoder.write_all(&entry.body).ok()?;
         body = encoder.finish().ok().filter(|body| body.len() < entry.body.len())?;
         headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));

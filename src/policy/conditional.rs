@@ -4,11 +4,8 @@ use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 
 use super::{Entry, fields};
 
-/// What a client may add to a read that the fill must not pass on, since others share its answer.
-pub const PERSONAL: [HeaderName; 4] =
-    [header::IF_NONE_MATCH, header::IF_MODIFIED_SINCE, header::IF_RANGE, header::RANGE];
-
-fn opaque(tag: &[u8]) -> &[u8] {
+/// An entity tag without the mark of a weak one.
+pub fn opaque(tag: &[u8]) -> &[u8] {
     tag.strip_prefix(b"W/").unwrap_or(tag)
 }
 
@@ -34,6 +31,18 @@ pub fn remove_content_fields(headers: &mut HeaderMap) {
     ] {
         headers.remove(name);
     }
+    // The client's body may be of an earlier fetch than the entry's, with the same ETag and another nonce.
+    for name in with_nonces(headers) {
+        headers.remove(name);
+    }
+}
+
+/// The fields that hold a nonce, as a Content-Security-Policy may. A nonce is right only for the body it came with.
+fn with_nonces(headers: &HeaderMap) -> Vec<HeaderName> {
+    let speaks_of_nonce = |text: &[u8]| text.windows(5).any(|word| word.eq_ignore_ascii_case(b"nonce"));
+    let fields =
+        headers.iter().filter(|(name, value)| speaks_of_nonce(name.as_ref()) || speaks_of_nonce(value.as_bytes()));
+    fields.map(|(name, _)| name.clone()).filter(|name| !matches!(*name, header::ETAG | header::SET_COOKIE)).collect()
 }
 
 pub fn add_validators(request: &mut HeaderMap, entry: &Entry) {
@@ -48,10 +57,12 @@ pub fn add_validators(request: &mut HeaderMap, entry: &Entry) {
 
 /// The entry's headers, updated by those of a 304 (RFC 9111 §3.2). The fields that describe the stored bytes stay.
 pub fn freshened(entry: &Entry, mut update: HeaderMap) -> HeaderMap {
-    fields::remove_where(&mut update, |name| {
-        matches!(name.as_str(), "content-length" | "content-encoding" | "content-range" | "content-md5" | "etag")
-    });
     let mut headers = entry.headers();
+    let nonces = [with_nonces(&headers), with_nonces(&update)].concat();
+    fields::remove_where(&mut update, |name| {
+        let of_bytes = ["content-length", "content-encoding", "content-range", "content-md5", "etag"];
+        of_bytes.contains(&name.as_str()) || name.as_str().ends_with("digest") || nonces.contains(name)
+    });
     headers.remove(header::DATE);
     if let Some(count) = entry.facts.replicas {
         headers.insert("herdgate-replicas", u16::from(count).into());

@@ -64,6 +64,12 @@ impl Directives {
         }
     }
 
+    /// Whether the response with these directives and headers says how long it is fresh.
+    pub fn state_lifetime(&self, headers: &HeaderMap) -> bool {
+        let expires = !self.targeted && headers.contains_key(header::EXPIRES);
+        self.no_cache || self.s_maxage.or(self.max_age).is_some() || expires
+    }
+
     /// RFC 9213: a dictionary, ignored as a whole if it does not parse.
     fn cdn(headers: &HeaderMap) -> Option<Directives> {
         let lines: Vec<_> = headers.get_all("cdn-cache-control").iter().map(|line| line.as_bytes()).collect();

@@ -9,7 +9,7 @@ use http::StatusCode;
 use http::header::{HeaderMap, HeaderName, HeaderValue};
 
 use super::about::{About, Facts};
-use super::{Id, Time};
+use super::{Audience, Id, Time};
 
 /// A hit this close to the moment of refresh, and in the second half of the lifetime, shows that the entry is in use.
 const IN_USE_WITHIN: Duration = Duration::from_secs(30);
@@ -48,12 +48,11 @@ pub enum Listing {
 }
 
 /// The response never changes. The atomics are this node's notes on it.
-///
-/// With the counts of an `Arc` it fills the allocator's class of 160 bytes exactly.
 #[derive(Debug)]
 pub struct Entry {
     pub id: Id,
     pub facts: Facts,
+    pub audience: Audience,
     pub body: Bytes,
     /// The length of the [`About`], that, and the header fields. A header map would cost over 100 bytes a field.
     head: Box<[u8]>,
@@ -117,6 +116,7 @@ impl Entry {
         Entry {
             id,
             facts,
+            audience: Audience::default(),
             body,
             head: [&(about.len() as u32).to_le_bytes(), about, fields].concat().into(),
             born,
@@ -137,7 +137,11 @@ impl Entry {
 
     /// The same head with its body, and none of the notes.
     pub fn with_body(&self, body: Bytes) -> Entry {
-        Entry::from_parts(self.id, self.facts, &self.lifetimes(), self.head(), body)
+        Entry::from_parts(self.id, self.facts, &self.lifetimes(), self.head(), body).with_audience(self.audience)
+    }
+
+    pub(super) fn with_audience(self, audience: Audience) -> Entry {
+        Entry { audience, ..self }
     }
 
     pub fn status(&self) -> StatusCode {

@@ -71,6 +71,13 @@ impl Freshness {
         }
     }
 
+    /// Ends its freshness and both windows at `end`, if they would last longer.
+    pub fn end_by(&mut self, end: Time) {
+        self.until = self.until.min(end);
+        self.stale = self.stale.min(end.since(self.until));
+        self.stale_if_error = self.stale_if_error.min(end.since(self.until));
+    }
+
     /// How long before its end an entry in use is refreshed: time for two fetches, and a random
     /// margin so that entries filled together are not refreshed together.
     pub fn lead(&self, at: &Moment) -> Duration {

@@ -9,8 +9,8 @@ use http::header::{self, HeaderMap, HeaderName};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::traits::is_forwarding;
-use super::{CredentialMode, Request, Route, Traits, fields};
+use super::names::dashed;
+use super::{Cookie, CookieClass, CredentialMode, HeaderClass, Request, Route, Traits, fields};
 
 /// 128 bits of BLAKE3 over a key's parts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -96,13 +96,37 @@ pub(super) fn id(route: &Route, request: &Request, traits: Traits, body: &[u8]) 
             }
         }
     }
-    for name in &route.key.headers {
-        parts.push_field(headers, name);
-    }
-    if traits.credentials && route.credentials.mode == CredentialMode::Key {
-        for name in sorted(headers.keys().filter(|name| route.credentials.includes(name))) {
+    for pattern in &route.key.headers.0 {
+        for name in sorted(headers.keys().filter(|name| pattern.matches(&dashed(name.as_str())))) {
             parts.push_field(headers, name);
         }
+    }
+    let keys_credentials = traits.credentials && route.credentials.mode == CredentialMode::Key;
+    if keys_credentials {
+        for name in of_class(HeaderClass::Credential, route, headers).into_iter().filter(|name| *name != header::COOKIE)
+        {
+            parts.push_field(headers, name);
+        }
+    }
+    if traits.cookies && (keys_credentials || !route.key.cookies.is_empty()) {
+        for cookie in keyed_cookies(route, headers) {
+            parts.push(b"cookie").push(cookie.0);
+        }
+    }
+    if traits.identity {
+        for name in of_class(HeaderClass::Identity, route, headers) {
+            match name.as_str() {
+                "x-forwarded-client-cert" => push_mesh_identity(&mut parts, headers, name),
+                _ => parts.push_field(headers, name),
+            }
+        }
+    }
+    if traits.paged {
+        parts.push_field(headers, &header::RANGE);
+        parts.push_field(headers, &header::IF_RANGE);
+    }
+    if let Some(raw) = &request.raw_target {
+        parts.push(b":raw").push(raw);
     }
     if request.method == Method::POST {
         parts.push(b":body").push(body);
@@ -110,6 +134,39 @@ pub(super) fn id(route: &Route, request: &Request, traits: Traits, body: &[u8]) 
         parts.push_field(headers, &header::CONTENT_ENCODING);
     }
     parts.id()
+}
+
+/// The names of the headers of one class, sorted.
+pub(super) fn of_class<'a>(class: HeaderClass, route: &Route, headers: &'a HeaderMap) -> SmallVec<[&'a HeaderName; 4]> {
+    sorted(headers.keys().filter(|name| HeaderClass::of(name, route) == class))
+}
+
+/// Sorted by name. Two cookies of one name keep their order, since it decides which the origin reads.
+pub(super) fn keyed_cookies<'a>(route: &Route, headers: &'a HeaderMap) -> Vec<Cookie<'a>> {
+    let is_keyed = |cookie: &Cookie| match cookie.class(route) {
+        CookieClass::Named => true,
+        CookieClass::Credential => route.credentials.mode == CredentialMode::Key,
+        CookieClass::Harmless | CookieClass::Removed => false,
+    };
+    let mut cookies: Vec<_> = Cookie::all(headers).filter(is_keyed).collect();
+    cookies.sort_by_key(|cookie| cookie.name());
+    cookies
+}
+
+/// Envoy describes each caller's certificate. Every pod of a workload has its own, renewed daily, so the
+/// certificate and its hash count only where nothing else names the caller.
+fn push_mesh_identity(parts: &mut Parts, headers: &HeaderMap, name: &HeaderName) {
+    let is_any = |member: &[u8], names: &[&str]| {
+        names.iter().any(|name| fields::pair(member).0.eq_ignore_ascii_case(name.as_bytes()))
+    };
+    for caller in fields::list(headers, name) {
+        let is_named = fields::split(caller, b';').any(|member| {
+            is_any(member, &["URI", "DNS", "Subject"]) && !matches!(fields::pair(member).1, None | Some(b"" | b"\"\""))
+        });
+        let kept =
+            fields::split(caller, b';').filter(|member| !(is_named && is_any(member, &["Hash", "Cert", "Chain"])));
+        parts.push(name.as_ref()).push(&kept.collect::<Vec<_>>().join(&b';'));
+    }
 }
 
 /// Leaves out the addresses, which would give each client its own entry.
@@ -127,7 +184,7 @@ fn is_address(member: &[u8]) -> bool {
         && !value.unwrap_or_default().contains(&b'=')
 }
 
-fn sorted<'a>(names: impl Iterator<Item = &'a HeaderName>) -> SmallVec<[&'a HeaderName; 4]> {
+pub(super) fn sorted<'a>(names: impl Iterator<Item = &'a HeaderName>) -> SmallVec<[&'a HeaderName; 4]> {
     let mut names: SmallVec<[_; 4]> = names.collect();
     names.sort_unstable_by_key(|name| name.as_str());
     names
@@ -164,7 +221,7 @@ pub(super) fn forwarding<'a>(route: &Route, request: &'a Request) -> SmallVec<[&
         }
         _ => false,
     };
-    sorted(headers.keys().filter(|name| is_forwarding(name.as_str())).filter(|name| {
+    sorted(headers.keys().filter(|name| HeaderClass::of(name, route) == HeaderClass::Forwarding).filter(|name| {
         let mut lines = headers.get_all(*name).iter();
         let repeat = lines.next().is_some_and(|line| repeats(name, line.as_bytes()));
         !repeat || lines.any(|line| *name != header::FORWARDED || !repeats(name, line.as_bytes()))

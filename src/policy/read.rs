@@ -1,50 +1,176 @@
 //! A request that the cache may answer.
 
 use bytes::Bytes;
-use http::Method;
-use http::header::{self, HeaderName, HeaderValue};
+use http::header::{self, HeaderMap, HeaderValue};
+use http::{Method, Uri};
 
-use super::job::Recipe;
-use super::{About, CredentialMode, Id, Request, Route, Traits, Vary, fields, key};
+use super::header_table::Known;
+use super::{About, Cookie, CookieClass, CredentialMode, HeaderClass, Id, Request, Route, Traits, Vary, fields, key};
 
 /// A request as the route's rules leave it, with its key.
 #[derive(Clone, Debug)]
 pub struct Read {
+    /// Without the parameters and cookies that the route leaves out of cached reads.
     pub request: Request,
     pub traits: Traits,
     /// Empty unless it is a POST.
     pub body: Bytes,
     /// The id of its entry, if the response does not vary.
     pub key: Id,
+    /// Whether [`Read::narrow`] has changed the key.
+    pub(super) narrowed: bool,
+    removed: Option<Box<Removed>>,
+}
+
+/// The parts of a request as the client sent them, before the route left something out.
+#[derive(Clone, Debug)]
+struct Removed {
+    uri: Uri,
+    raw_target: Option<Bytes>,
+    cookies: Vec<HeaderValue>,
+}
+
+impl Removed {
+    fn of(request: &Request) -> Box<Removed> {
+        let cookies = request.headers.get_all(header::COOKIE).iter().cloned().collect();
+        Box::new(Removed { uri: request.uri.clone(), raw_target: request.raw_target.clone(), cookies })
+    }
+}
+
+fn retain_cookies(headers: &mut HeaderMap, keep: impl Fn(Cookie) -> bool) {
+    let kept: Vec<_> = Cookie::all(headers).filter(|cookie| keep(*cookie)).map(|cookie| cookie.0).collect();
+    match HeaderValue::from_bytes(&kept.join(&b"; "[..])) {
+        Ok(value) if !value.is_empty() => headers.insert(header::COOKIE, value),
+        _ => headers.remove(header::COOKIE),
+    };
+}
+
+/// Of the cookies, only those that `key.cookies` names stay.
+fn remove_credentials(headers: &mut HeaderMap, route: &Route) {
+    retain_cookies(headers, |cookie| cookie.class(route) == CookieClass::Named);
+    fields::remove_where(headers, |name| {
+        name != header::COOKIE && HeaderClass::of(name, route) == HeaderClass::Credential
+    });
 }
 
 impl Read {
-    pub fn new(mut request: Request, mut traits: Traits, body: Bytes, route: &Route) -> Read {
-        if traits.credentials {
-            traits.credentials = route.credentials.prepare(&mut request.headers);
+    pub fn new(request: Request, traits: Traits, body: Bytes, route: &Route) -> Read {
+        let mut read = Read { request, traits, body, key: Id::default(), narrowed: false, removed: None };
+        if route.credentials.mode == CredentialMode::Strip && (traits.credentials || traits.cookies) {
+            remove_credentials(&mut read.request.headers, route);
+            read.traits.credentials = false;
+        } else if traits.cookies {
+            read.sort_out_cookies(route);
         }
-        if let Some(uri) = route.key.without_ignored(request.target()).and_then(|target| target.parse().ok()) {
-            request.uri = uri;
+        if let Some(uri) = route.key.without_ignored(read.request.target()).and_then(|target| target.parse().ok()) {
+            read.removed.get_or_insert_with(|| Removed::of(&read.request));
+            (read.request.uri, read.request.raw_target) = (uri, None);
         }
-        let key = key::id(route, &request, traits, &body);
-        Read { request, traits, body, key }
+        read.key = key::id(route, &read.request, read.traits, &read.body);
+        read
     }
 
-    /// Whether it may use and fill only public entries.
+    fn sort_out_cookies(&mut self, route: &Route) {
+        let mut has_removed = false;
+        for cookie in Cookie::all(&self.request.headers) {
+            match cookie.class(route) {
+                CookieClass::Credential => self.traits.credentials = true,
+                CookieClass::Removed => has_removed = true,
+                CookieClass::Harmless | CookieClass::Named => {}
+            }
+        }
+        if has_removed {
+            self.removed = Some(Removed::of(&self.request));
+            retain_cookies(&mut self.request.headers, |cookie| cookie.class(route) != CookieClass::Removed);
+        }
+    }
+
+    /// The client's own request. Only what `credentials: strip` removes is missing.
+    pub fn as_sent(&self) -> Request {
+        let mut request = self.request.clone();
+        if let Some(Removed { uri, raw_target, cookies }) = self.removed.as_deref().cloned() {
+            (request.uri, request.raw_target) = (uri, raw_target);
+            request.headers.remove(header::COOKIE);
+            request.headers.extend(cookies.into_iter().map(|line| (header::COOKIE, line)));
+        }
+        request
+    }
+
+    /// Whether it has credentials that limit what it may use and fill.
     pub fn is_guarded(&self, route: &Route) -> bool {
+        self.traits.credentials && matches!(route.credentials.mode, CredentialMode::Guard | CredentialMode::Public)
+    }
+
+    /// Whether it has credentials, and nothing that is fetched with them may be stored.
+    pub fn is_private(&self, route: &Route) -> bool {
         self.traits.credentials && route.credentials.mode == CredentialMode::Guard
+    }
+
+    /// Whether the client's own request has a credential, cookie or parameter that a fill must leave out.
+    pub fn is_personal(&self, route: &Route) -> bool {
+        self.removed.is_some() || self.is_private(route)
+    }
+
+    pub fn is_signed(&self) -> bool {
+        if self.removed.is_some() { self.as_sent().is_signed() } else { self.request.is_signed() }
+    }
+
+    /// Whether a fill for everyone should go ahead of the client's own request, when nothing is known of the URL.
+    /// If its answer cannot be stored, the origin is asked twice, which a single-use link would not survive.
+    pub fn fills_first(&self, route: &Route) -> bool {
+        !route.ttl.is_zero()
+            && (self.removed.is_some() || self.traits.ranged || self.traits.conditional)
+            && self.request.method != Method::HEAD
+            && !self.is_guarded(route)
+            && !self.request.may_be_single_use()
+    }
+
+    /// The same read without anything personal.
+    pub fn for_everyone(&self, route: &Route) -> Read {
+        let mut read = Read { removed: None, ..self.clone() };
+        if self.is_private(route) {
+            remove_credentials(&mut read.request.headers, route);
+            read.traits.credentials = false;
+        }
+        read
+    }
+
+    /// [`Read::for_everyone`], also without the harmless headers, in case one of them makes the origin fail.
+    pub fn without_client(&self, route: &Route, vary: &Vary) -> Read {
+        let mut read = self.for_everyone(route);
+        let headers = &mut read.request.headers;
+        let is_needed = |name: &_| {
+            vary.names().contains(name) || (self.narrowed && matches!(*name, header::ACCEPT | header::ACCEPT_LANGUAGE))
+        };
+        fields::remove_where(headers, |name| {
+            let (class, known) = HeaderClass::look_up(name, route);
+            class == HeaderClass::Harmless && matches!(known, Known::Client | Known::Trace) && !is_needed(name)
+        });
+        if !is_needed(&header::COOKIE) && !route.key.headers.matches("cookie") {
+            retain_cookies(headers, |cookie| cookie.class(route) != CookieClass::Harmless);
+        }
+        read.request.peer = None;
+        read
+    }
+
+    /// The read that a refresh repeats. A signed one can only be repeated as it is.
+    pub fn for_refresh(&self, route: &Route) -> Read {
+        if self.is_private(route) || !self.is_signed() { self.for_everyone(route).detached() } else { self.detached() }
     }
 
     /// A copy that does not keep its connection's read buffer alive.
     pub fn detached(&self) -> Read {
         let mut copy = self.clone();
-        for value in copy.request.headers.values_mut() {
+        let removed = copy.removed.iter_mut().flat_map(|removed| &mut removed.cookies);
+        for value in copy.request.headers.values_mut().chain(removed) {
             if let Ok(own) = HeaderValue::from_bytes(value.as_bytes()) {
                 *value = own;
             }
         }
-        if let Ok(uri) = self.request.target().parse() {
-            copy.request.uri = uri;
+        for uri in [&mut copy.request.uri].into_iter().chain(copy.removed.as_mut().map(|removed| &mut removed.uri)) {
+            if let Some(own) = uri.path_and_query().and_then(|target| target.as_str().parse().ok()) {
+                *uri = own;
+            }
         }
         copy
     }
@@ -61,32 +187,5 @@ impl Read {
             route: &route.name,
             ..Default::default()
         }
-    }
-
-    /// What it takes, beside the URL, to ask for the same entry again.
-    pub(super) fn recipe(&self, route: &Route, vary: &Vary) -> Option<Recipe<'_>> {
-        let headers = &self.request.headers;
-        if self.traits.credentials && route.credentials.mode != CredentialMode::Guard {
-            return None;
-        }
-        let post = self.request.method == Method::POST;
-        let forwarding = key::forwarding(route, &self.request);
-        let keyed = |name: &HeaderName| {
-            // A host that is not in the key may still choose the route.
-            let chooses_route = name == header::HOST && route.any_host && route.host.is_some();
-            chooses_route
-                || (self.traits.forwarded && forwarding.contains(&name))
-                || route.key.headers.contains(name)
-                || vary.names().contains(name)
-                || (post && matches!(*name, header::CONTENT_TYPE | header::CONTENT_ENCODING))
-        };
-        let mut recipe = Recipe { post, headers: Vec::new(), body: self.body[..].into() };
-        for (name, value) in headers.iter().filter(|(name, _)| keyed(name)) {
-            if route.credentials.includes(name) {
-                return None;
-            }
-            recipe.headers.push((name.as_str().into(), value.as_bytes().into()));
-        }
-        Some(recipe)
     }
 }

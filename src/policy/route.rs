@@ -9,11 +9,11 @@ use http::header::{HeaderName, HeaderValue};
 use http::{Method, StatusCode};
 use wildmatch::WildMatch;
 
-use super::Credentials;
 use super::key::Parts;
 use super::sql::Sql;
 use super::tags::Template;
 use super::window::Window;
+use super::{Credentials, NameList};
 
 #[derive(Clone, Debug, Default)]
 pub struct Route {
@@ -72,9 +72,11 @@ impl Route {
             "rules",
             &mut [&switches, mode.as_bytes(), self.key.version.as_bytes(), origin_host.as_bytes()].into_iter(),
         );
-        section("credential", &mut self.credentials.headers.iter().map(AsRef::as_ref));
-        section("session", &mut self.credentials.session_cookies.iter().flatten().map(String::as_bytes));
-        section("header", &mut self.key.headers.iter().map(AsRef::as_ref));
+        section("credential", &mut self.credentials.headers.texts());
+        section("session", &mut self.credentials.session_cookies.iter().flat_map(NameList::texts));
+        section("header", &mut self.key.headers.texts());
+        section("ignored header", &mut self.key.ignore_headers.texts());
+        section("cookie", &mut self.key.cookies.texts());
         let ignored: Vec<_> = self.key.ignore_query.iter().map(WildMatch::to_string).collect();
         section("ignored", &mut ignored.iter().map(String::as_bytes));
         section("tag", &mut self.tags.iter().flat_map(|tag| [tag.as_str().as_bytes(), self.path.as_bytes()]));
@@ -108,20 +110,25 @@ pub enum Replicas {
 #[derive(Clone, Debug, Default)]
 pub struct KeyRules {
     pub ignore_query: Vec<WildMatch>,
-    pub headers: Vec<HeaderName>,
+    pub headers: NameList,
+    pub ignore_headers: NameList,
+    pub cookies: NameList,
     pub version: String,
 }
 
 impl KeyRules {
+    /// Whether `ignore_query` lists the name of this `name=value`.
+    pub fn ignores(&self, parameter: &str) -> bool {
+        self.ignore_query.iter().any(|pattern| pattern.matches(parameter.split('=').next().unwrap_or_default()))
+    }
+
     /// The target without its ignored query parameters, if it has any.
     pub fn without_ignored(&self, target: &str) -> Option<String> {
         if self.ignore_query.is_empty() {
             return None;
         }
         let (path, query) = target.split_once('?')?;
-        let ignored = |pair: &&str| {
-            self.ignore_query.iter().any(|pattern| pattern.matches(pair.split('=').next().unwrap_or_default()))
-        };
+        let ignored = |pair: &&str| self.ignores(pair);
         query.split('&').find(ignored)?;
         let kept: Vec<_> = query.split('&').filter(|pair| !ignored(pair)).collect();
         Some(if kept.is_empty() { path.into() } else { format!("{path}?{}", kept.join("&")) })

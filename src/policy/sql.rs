@@ -69,7 +69,8 @@ impl Sql {
 
     /// Nothing in a request's headers reaches the query, so none of them earns it a trip to the database.
     pub fn disarm(method: &Method, traits: &mut Traits) -> Result<(), Unfit> {
-        (traits.bypass, traits.credentials, traits.forwarded, traits.no_store) = (None, false, false, false);
+        let Traits { conditional, ranged, only_if_cached, via, .. } = *traits;
+        *traits = Traits { conditional, ranged, only_if_cached, via, ..Traits::default() };
         if matches!(*method, Method::GET | Method::HEAD) { Ok(()) } else { Err(Unfit::Method) }
     }
 

@@ -1,10 +1,13 @@
-//! Stored format 1: an entry as it lies in Redis.
+//! An entry as it lies in Redis.
 //!
 //! ```text
-//! format (1 byte) | version (8 bytes) | postcard(Record) | CRC-32 of all before (4 bytes)
+//! format (1 byte) | version (8 bytes) | postcard(Record) | postcard(Audience) | CRC-32 of all before (4 bytes)
 //! ```
 //!
 //! Scripts read the version at its fixed place. Times are relative, so that nodes need not agree on a clock.
+//!
+//! Format 2 added the audience. A node that knows only format 1 stops reading after the record, so a value still
+//! begins with 1 if that node may give it to any request with its key.
 
 use std::time::Duration;
 
@@ -14,9 +17,10 @@ use serde::{Deserialize, Serialize};
 
 use super::about::Facts;
 use super::entry::Lifetimes;
-use super::{About, Entry, Id, Position, Time};
+use super::{About, Audience, Entry, Id, Position, Scope, Time};
 
-const FORMAT: u8 = 1;
+const FORMAT_1: u8 = 1;
+const FORMAT_2: u8 = 2;
 
 #[derive(Serialize, Deserialize)]
 struct Record<'a> {
@@ -70,7 +74,7 @@ impl Summary {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        seal(self.facts.version, self, self.about.len())
+        seal(FORMAT_1, self.facts.version, self, self.about.len())
     }
 
     pub fn decode(value: &[u8]) -> Option<Summary> {
@@ -82,9 +86,9 @@ pub(super) fn append(buffer: Vec<u8>, value: &impl Serialize) -> Vec<u8> {
     postcard::to_extend(value, buffer).expect("plain data of known length always serializes")
 }
 
-fn seal(version: u64, value: &impl Serialize, size: usize) -> Vec<u8> {
+fn seal(format: u8, version: u64, value: &impl Serialize, size: usize) -> Vec<u8> {
     let mut sealed = Vec::with_capacity(size + 160);
-    sealed.push(FORMAT);
+    sealed.push(format);
     sealed.extend(version.to_be_bytes());
     sealed = append(sealed, value);
     sealed.extend(crc32fast::hash(&sealed).to_be_bytes());
@@ -94,7 +98,8 @@ fn seal(version: u64, value: &impl Serialize, size: usize) -> Vec<u8> {
 fn unseal(value: &[u8]) -> Option<&[u8]> {
     let (sealed, checksum) = value.split_last_chunk()?;
     let ([format, ..], content) = sealed.split_first_chunk::<9>()?;
-    (*format == FORMAT && crc32fast::hash(sealed) == u32::from_be_bytes(*checksum)).then_some(content)
+    (matches!(*format, FORMAT_1 | FORMAT_2) && crc32fast::hash(sealed) == u32::from_be_bytes(*checksum))
+        .then_some(content)
 }
 
 /// `stamp` is how far the purge log had been applied before the fetch began.
@@ -114,12 +119,20 @@ pub fn encode(entry: &Entry, stamp: Position) -> Vec<u8> {
         head: &[about, fields].concat(),
         body: &entry.body,
     };
-    seal(entry.facts.version, &record, entry.size())
+    let (version, audience) = (entry.facts.version, entry.audience);
+    match audience.scope {
+        Scope::Unrecorded => seal(FORMAT_1, version, &record, entry.size()),
+        _ => seal(if audience.is_narrow() { FORMAT_2 } else { FORMAT_1 }, version, &(record, audience), entry.size()),
+    }
 }
 
 /// Reads the value of a key that expires at `expires`. Anything unknown, damaged or stored under another id is `None`.
 pub fn decode(value: &[u8], id: Id, expires: Time) -> Option<(Entry, Position)> {
-    let record: Record = postcard::from_bytes(unseal(value)?).ok()?;
+    let (record, rest) = postcard::take_from_bytes::<Record>(unseal(value)?).ok()?;
+    let audience = match rest {
+        [] => Audience { asset: false, scope: Scope::Unrecorded },
+        _ => postcard::from_bytes(rest).ok()?,
+    };
     let head = record.head.split_at_checked(record.fields_at as usize)?;
     About::decode(head.0)?;
     let status = StatusCode::from_u16(record.facts.status).ok()?;
@@ -136,7 +149,8 @@ pub fn decode(value: &[u8], id: Id, expires: Time) -> Option<(Entry, Position)> 
         lead: ms(record.lead_ms),
     };
     // Copies, because the value is a slice of a connection's read buffer.
-    Some((Entry::from_parts(id, record.facts, &lifetimes, head, Bytes::copy_from_slice(record.body)), record.stamp))
+    let entry = Entry::from_parts(id, record.facts, &lifetimes, head, Bytes::copy_from_slice(record.body));
+    Some((entry.with_audience(audience), record.stamp))
 }
 
 #[cfg(test)]

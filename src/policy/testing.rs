@@ -47,6 +47,6 @@ pub fn admitted(route: &Route, request: &str, status: u16, response: &str, at: &
     let request = Request { headers: headers(request), ..Default::default() };
     let traits = Traits::scan(&request, route, false);
     let (status, headers) = (StatusCode::from_u16(status).unwrap(), &headers(response));
-    let answer = Answer { status, headers, empty: false, offered_gzip: false };
+    let answer = Answer { status, headers, empty: false, offered_gzip: false, as_sent: false };
     admit(route, &Read::new(request, traits, Bytes::new(), route), &[], answer, at)
 }

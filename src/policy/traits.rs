@@ -1,9 +1,11 @@
 //! One pass over a request's headers, so that the rest of a hit need not search them.
 
-use http::header::{self, HeaderMap};
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, Version};
 
-use super::{Request, Route, fields};
+use super::graphql::{self, Operation};
+use super::header_table::Known;
+use super::{HeaderClass, Request, Route, fields};
 
 /// Why a request goes to the origin without a look at the cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr)]
@@ -23,6 +25,12 @@ pub enum Bypass {
     Probe,
     #[error("its path has a dot segment, so the origin may read it as another path")]
     Path,
+    #[error("it is a GraphQL mutation or subscription")]
+    Mutation,
+    #[error("it may be a GraphQL mutation, and does not show whether it is")]
+    Unclassified,
+    #[error("it is a GraphQL request that cannot be parsed")]
+    Syntax,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -38,79 +46,116 @@ pub enum Malformed {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Traits {
     pub bypass: Option<Bypass>,
+    /// It has a credential. Cookies are counted only once it has become a [`super::Read`].
     pub credentials: bool,
+    pub cookies: bool,
     pub forwarded: bool,
+    /// It has a header of the class [`HeaderClass::Identity`].
+    pub identity: bool,
+    /// It has a header of the class [`HeaderClass::Unknown`].
+    pub unknown: bool,
     pub conditional: bool,
+    /// It asks for a range of bytes.
     pub ranged: bool,
+    /// It asks for a range of something else, such as rows. Only the origin can cut that, so it is part of the key.
+    pub paged: bool,
     pub no_store: bool,
     pub only_if_cached: bool,
     pub via: bool,
 }
 
-/// Fields from which an application may take the host, scheme or path.
-pub(super) fn is_forwarding(name: &str) -> bool {
-    matches!(
-        name,
-        "forwarded"
-            | "x-forwarded-host"
-            | "x-forwarded-proto"
-            | "x-forwarded-protocol"
-            | "x-forwarded-scheme"
-            | "x-forwarded-port"
-            | "x-forwarded-ssl"
-            | "x-forwarded-prefix"
-            | "x-forwarded-uri"
-            | "x-scheme"
-            | "x-url-scheme"
-            | "x-host"
-            | "x-original-host"
-            | "x-original-url"
-            | "x-rewrite-url"
-            | "x-script-name"
-            | "front-end-https"
-    ) || (name.contains('_') && is_forwarding(&name.replace('_', "-")))
-}
-
-fn overrides_method(name: &str) -> bool {
-    matches!(name, "x-http-method-override" | "x-http-method" | "x-method-override")
-        || (name.contains('_') && overrides_method(&name.replace('_', "-")))
-}
-
 impl Traits {
     /// `has_body` is whether anything follows the request's head.
     pub fn scan(request: &Request, route: &Route, has_body: bool) -> Traits {
-        let mut traits = Traits::default();
+        let (mut traits, mut overridden) = (Traits::default(), false);
         for (name, value) in &request.headers {
-            match name.as_str() {
-                "user-agent" if value.as_bytes().starts_with(b"kube-probe/") => traits.bypass = Some(Bypass::Probe),
-                // What nearly every request has, and need not be looked for in the lists below.
-                "host" | "accept" | "accept-encoding" | "accept-language" | "connection" | "referer" | "user-agent"
-                | "priority" | "sec-fetch-dest" | "sec-fetch-mode" | "sec-fetch-site" | "x-forwarded-for"
-                | "x-request-id"
-                    if route.credentials.headers.is_empty() => {}
-                "if-none-match" | "if-modified-since" => traits.conditional = true,
-                "range" => traits.ranged = true,
-                "via" => traits.via = true,
-                "if-match" | "if-unmodified-since" => traits.bypass = Some(Bypass::Precondition),
-                other if overrides_method(other) => traits.bypass = Some(Bypass::Method),
-                "cache-control" => {
-                    traits.no_store = fields::lists(&request.headers, name, "no-store");
-                    traits.only_if_cached = fields::lists(&request.headers, name, "only-if-cached");
+            let (class, known) = HeaderClass::look_up(name, route);
+            match known {
+                Known::Protocol => traits.note_protocol(name, &request.headers),
+                Known::MethodOverride => overridden = true,
+                Known::Client if name == header::USER_AGENT && value.as_bytes().starts_with(b"kube-probe/") => {
+                    traits.bypass = Some(Bypass::Probe)
                 }
-                other if is_forwarding(other) => traits.forwarded = true,
-                _ => traits.credentials |= route.credentials.includes(name),
+                _ => {}
+            }
+            match class {
+                HeaderClass::Credential if name == header::COOKIE => traits.cookies = true,
+                HeaderClass::Credential => traits.credentials = true,
+                HeaderClass::Forwarding => traits.forwarded = true,
+                HeaderClass::Identity => traits.identity = true,
+                HeaderClass::Unknown => traits.unknown |= !request.describes_body(name),
+                HeaderClass::Harmless | HeaderClass::Named => {}
             }
         }
         traits.bypass = match request.method {
             _ if request.upgrade.is_some() => Some(Bypass::Upgrade),
-            _ if !route.reads(&request.method) => Some(Bypass::Method),
+            _ if overridden || !route.reads(&request.method) => Some(Bypass::Method),
             // A probe stays one on an uncached route, or a full limit would get its pod killed.
             _ if !route.cache && traits.bypass != Some(Bypass::Probe) => Some(Bypass::Route),
             Method::GET | Method::HEAD if has_body => Some(Bypass::Body),
+            Method::GET | Method::HEAD => traits.bypass.or_else(|| graphql::in_url(request).and_then(Bypass::of)),
             _ => traits.bypass,
         };
         traits
     }
+
+    fn note_protocol(&mut self, name: &HeaderName, headers: &HeaderMap) {
+        match *name {
+            header::IF_NONE_MATCH | header::IF_MODIFIED_SINCE => self.conditional = true,
+            header::IF_MATCH | header::IF_UNMODIFIED_SINCE => self.bypass = Some(Bypass::Precondition),
+            header::VIA => self.via = true,
+            header::RANGE => {
+                let is_paged = |line: &HeaderValue| match fields::pair(line.as_bytes()) {
+                    (unit, Some(_)) => !unit.eq_ignore_ascii_case(b"bytes"),
+                    // PostgREST writes `0-9` with no unit. A bare word selects nothing.
+                    (range, None) => !range.iter().all(u8::is_ascii_alphabetic),
+                };
+                self.paged = headers.get_all(name).iter().any(is_paged);
+                self.ranged = !self.paged;
+            }
+            header::CACHE_CONTROL => {
+                self.no_store = fields::lists(headers, name, "no-store");
+                self.only_if_cached = fields::lists(headers, name, "only-if-cached");
+            }
+            _ => {}
+        }
+    }
+
+    /// Looks at the body of a POST that its route would cache. `None` stands for one that is too large to hold.
+    pub fn scan_body(&mut self, request: &Request, body: Option<&[u8]>) {
+        let found = match body {
+            Some(body) if names_method(request, body) => Some(Bypass::Method),
+            Some(body) => graphql::in_post(request, body).and_then(Bypass::of),
+            None if graphql::is_endpoint(request) => Some(Bypass::Unclassified),
+            None => Some(Bypass::Body),
+        };
+        self.bypass = found.or(self.bypass);
+    }
+
+    /// Whether the request may change something at the origin, and so purges.
+    pub fn writes(&self, method: &Method, route: &Route) -> bool {
+        match self.bypass {
+            Some(Bypass::Mutation | Bypass::Unclassified) => true,
+            Some(Bypass::Method) => !method.is_safe(),
+            _ => !method.is_safe() && !route.reads(method),
+        }
+    }
+}
+
+impl Bypass {
+    fn of(operation: Operation) -> Option<Bypass> {
+        match operation {
+            Operation::Query => None,
+            Operation::Invalid => Some(Bypass::Syntax),
+            Operation::Unclassified => Some(Bypass::Unclassified),
+            Operation::Mutation => Some(Bypass::Mutation),
+        }
+    }
+}
+
+/// Rails, Laravel and Symfony take the method of a POST from a `_method` parameter.
+fn names_method(request: &Request, body: &[u8]) -> bool {
+    request.parameters().chain(request.form(body)).any(|(name, _)| name == "_method")
 }
 
 /// The longest name that DNS allows, with a port.

@@ -2,8 +2,9 @@
 
 use http::header::{self, HeaderMap, HeaderName};
 
+use super::header_table::{self, Known};
 use super::key::Parts;
-use super::{Entry, Id, Read, Refusal, coding, fields};
+use super::{Entry, Id, Read, Refusal, coding, fields, negotiation};
 
 const MOST_NAMES: usize = 32;
 
@@ -49,6 +50,15 @@ impl Vary {
 
     /// The id of the variant that answers `read`.
     pub fn id(&self, read: &Read) -> Id {
+        self.id_with_languages(read, || fields::list(&read.request.headers, header::ACCEPT_LANGUAGE).collect())
+    }
+
+    /// The id that `read` would have if its Accept-Language were this one language.
+    pub fn id_in_language(&self, read: &Read, language: &[u8]) -> Id {
+        self.id_with_languages(read, || vec![language])
+    }
+
+    fn id_with_languages<'a>(&self, read: &Read, languages: impl Fn() -> Vec<&'a [u8]>) -> Id {
         if self.text.is_empty() {
             return read.key;
         }
@@ -59,17 +69,42 @@ impl Vary {
             parts.push(&[headers.contains_key(name).into()][..(name != header::ACCEPT_ENCODING).into()]);
             match *name {
                 header::ACCEPT_ENCODING => parts.push(&[coding::accepts_gzip(headers).into()]),
-                header::ACCEPT_LANGUAGE => {
-                    parts.push(&fields::list(headers, name).collect::<Vec<_>>().join(&b',').to_ascii_lowercase())
-                }
-                _ => {
-                    let separator: &[u8] = if name == header::COOKIE { b"; " } else { b", " };
-                    parts.push(
-                        &headers.get_all(name).iter().map(|line| line.as_bytes()).collect::<Vec<_>>().join(separator),
-                    )
-                }
+                header::ACCEPT_LANGUAGE => parts.push(&languages().join(&b',').to_ascii_lowercase()),
+                _ => parts.push(&combined(headers, name)),
             };
         }
         parts.id()
     }
+
+    /// The one language that the client wants most, if the responses vary by language.
+    pub fn sole_first_language<'a>(&self, read: &'a Read) -> Option<&'a [u8]> {
+        self.names.iter().find(|name| *name == header::ACCEPT_LANGUAGE)?;
+        let [language] = negotiation::first_choices(&read.request.headers, header::ACCEPT_LANGUAGE)[..] else {
+            return None;
+        };
+        Some(language)
+    }
+
+    /// The entry's Content-Language, if it varies by language and `read` asked for that one before any of its
+    /// regional forms. Every client that wants just this language most would get the same answer.
+    pub fn chosen_language<'a>(&self, entry: &'a Entry, read: &Read) -> Option<&'a [u8]> {
+        self.names.iter().find(|name| *name == header::ACCEPT_LANGUAGE)?;
+        let language = entry.field(&header::CONTENT_LANGUAGE)?;
+        let choices = negotiation::first_choices(&read.request.headers, header::ACCEPT_LANGUAGE);
+        let primary = |tag: &[u8]| fields::split(tag, b'-').next().map(<[u8]>::to_ascii_lowercase);
+        let first_related = choices.into_iter().find(|choice| primary(choice) == primary(language))?;
+        first_related.eq_ignore_ascii_case(language).then_some(language)
+    }
+}
+
+/// A field's lines as one value. Proxies join lines with a comma, and may or may not add a space (RFC 9110 §5.3).
+/// That makes no difference for an unknown field. The others keep the spelling that stored format 1 gave them.
+fn combined(headers: &HeaderMap, name: &HeaderName) -> Vec<u8> {
+    let separator: &[u8] = if name == header::COOKIE { b"; " } else { b", " };
+    let value = headers.get_all(name).iter().map(|line| line.as_bytes()).collect::<Vec<_>>().join(separator);
+    let is_plain_list = value.contains(&b',') && !value.contains(&b'"');
+    if is_plain_list && header_table::look_up(name.as_str()) == Known::Unknown {
+        return value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii).collect::<Vec<_>>().join(separator);
+    }
+    value
 }

@@ -27,10 +27,7 @@ impl Proxy {
         found: &Found,
         now: Time,
     ) -> Option<(Response<Body>, Served)> {
-        let entry = found
-            .entry
-            .as_ref()
-            .filter(|entry| entry.is_usable(now) && (entry.facts.public || !read.is_guarded(&lane.route)))?;
+        let entry = found.entry.as_ref().filter(|entry| entry.is_usable(now) && read.may_use(entry, &lane.route))?;
         let form = self.ready_form(entry, read)?;
         let hits = self.cache.memory.count_hit(entry);
         self.keep_fresh(site, lane, read, entry, found.vary.as_ref(), now);
@@ -77,16 +74,9 @@ impl Proxy {
         vary: Option<&Arc<Vary>>,
         now: Time,
     ) {
-        if let Some(due) = entry.claim_refresh(now) {
-            let tags = site.render(&read.request, &lane.route, &lane.route.tags);
-            let order = Order {
-                lane: lane.clone(),
-                read: read.detached().into(),
-                tags,
-                id: entry.id,
-                vary: vary.cloned(),
-                cause: Cause::Refresh(entry.facts.version),
-            };
+        if let Some(due) = self.cache.backoffs.claim_refresh(entry, read, &lane.route, now) {
+            let read = read.for_refresh(&lane.route).into();
+            let order = Order::new(site, lane, read, vary.cloned(), Cause::Refresh(entry.facts.version));
             self.refreshes.refresh(order, due, now >= entry.fresh_until());
         }
     }

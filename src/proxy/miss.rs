@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use http::header::{self, HeaderMap};
 use http::{Method, StatusCode};
 use hyper::body::Body as _;
@@ -12,14 +13,14 @@ use super::respond::Shape;
 use super::status::{Forward, Reply, Status, Tier};
 use super::{Rejection, Visit};
 use crate::body::Body;
-use crate::clock;
-use crate::fill::{CameFrom, Cause, Flight, Joined, Order, Outcome, Own, Stream};
-use crate::memory::Found;
+use crate::fill::{CameFrom, Cause, Failure, Flight, Joined, Order, Outcome, Own, Stream};
+use crate::memory::{Asker, Found};
 use crate::metrics::{Gauged, METRICS, Served};
-use crate::policy::{CredentialMode, Entry, Read, Refusal, Vary, coding};
+use crate::policy::{Access, CredentialMode, Entry, Id, Read, Refusal, Route, Vary, coding};
+use crate::{clock, origin};
 
 /// Flights that turn out to be for another variant, or overtaken by a purge, before a read fetches alone.
-const MOST_ROUNDS: usize = 8;
+const MOST_ROUNDS: usize = 12;
 const MOST_WAITERS: i64 = 20_000;
 /// How long a client that has a stale copy waits for an origin that has been failing.
 const PATIENCE_WHEN_FAILING: Duration = Duration::from_millis(500);
@@ -28,13 +29,14 @@ const PATIENCE_WHEN_FAILING: Duration = Duration::from_millis(500);
 struct Waiter<'a> {
     visit: &'a Visit,
     read: Arc<Read>,
-    guarded: bool,
     /// The latest purge when the request began. It must get nothing that this or an earlier one has purged.
     began: u64,
     /// What it has learnt of Vary from a fill.
     told: Option<Arc<Vary>>,
     /// Why it must fetch alone, once it has learnt that.
     unshared: Option<Refusal>,
+    /// It has waited for a fetch whose failure may have been due to another request.
+    retried: bool,
     forward: Forward,
 }
 
@@ -42,14 +44,13 @@ impl Visit {
     /// `found` is what memory held a moment ago, if the caller has looked.
     pub(super) async fn read(&self, read: Arc<Read>, mut found: Option<Found>) -> Reply {
         let memory = &self.proxy.cache.memory;
-        let guarded = read.is_guarded(&self.lane.route);
         let mut waiter = Waiter {
             visit: self,
             read,
-            guarded,
             began: memory.purges.latest(),
             told: None,
             unshared: None,
+            retried: false,
             forward: Forward::UriMiss,
         };
         for round in 1..=MOST_ROUNDS {
@@ -66,35 +67,71 @@ impl Visit {
 }
 
 impl Waiter<'_> {
+    fn route(&self) -> &Route {
+        &self.visit.lane.route
+    }
+
     fn may_use(&self, entry: &Entry) -> bool {
-        entry.facts.public || !self.guarded
+        self.read.access(entry, self.route()) == Access::Granted
+    }
+
+    /// Whether an entry is for this request. If not, notes what the next round must do differently.
+    fn accepts(&mut self, entry: &Entry) -> Access {
+        let route = &self.visit.lane.route;
+        let access = self.read.access(entry, route);
+        match access {
+            Access::Granted => {}
+            Access::Guarded => self.unshared = Some(Refusal::Credentials),
+            Access::Unlike(difference) => {
+                Arc::make_mut(&mut self.read).narrow(difference, route);
+                self.told = None;
+            }
+        }
+        access
     }
 
     /// `None` means that it must start over.
     async fn round(&mut self, found: Found) -> Option<Reply> {
-        let Visit { proxy, lane, site, .. } = self.visit;
+        let Visit { proxy, lane, .. } = self.visit;
         let (cache, now) = (&proxy.cache, clock::now());
         let refreshing = || cache.being_refreshed(found.id).filter(|entry| cache.memory.purges.survives(entry, now));
         let mut held = found.entry.or_else(refreshing);
-        if held.take_if(|entry| !self.may_use(entry)).is_some() {
-            self.unshared = Some(Refusal::Credentials);
+        match held.as_ref().map(|entry| self.accepts(entry)) {
+            Some(Access::Unlike(_)) => return None,
+            Some(Access::Guarded) => held = None,
+            Some(Access::Granted) | None => {}
         }
         if let Some(entry) = held.as_ref().filter(|entry| entry.is_usable(now)) {
             return Some(self.hit(entry, Tier::Memory).await);
         }
+        let in_language = found.vary.as_ref().and_then(|vary| cache.memory.in_first_language(&self.read, vary, now));
+        if let Some(entry) = in_language.filter(|entry| held.is_none() && self.may_use(entry)) {
+            return Some(self.serve(&entry, Tier::Memory).await);
+        }
         if self.read.traits.no_store || self.read.traits.only_if_cached {
             return Some(Box::pin(self.without_filling()).await);
         }
+        // The origin confirms such an entry for each client, and must see what is personal about this one.
+        held.take_if(|entry| !entry.facts.shareable && self.read.is_personal(&lane.route));
         self.forward = match (&held, &found.vary) {
             (Some(_), _) => Forward::Stale,
             (None, Some(_)) => Forward::VaryMiss,
             (None, None) => Forward::UriMiss,
         };
+        self.wait_for_fill(found.id, found.vary, held).await
+    }
 
+    /// `held` is the copy that it could use if that were fresh.
+    async fn wait_for_fill(&mut self, id: Id, vary: Option<Arc<Vary>>, held: Option<Arc<Entry>>) -> Option<Reply> {
+        let Visit { proxy, lane, site, .. } = self.visit;
+        let (cache, now) = (&proxy.cache, clock::now());
         // While its origin is failing, a stale copy serves at once, and only one request at a time tries again.
         let fallback = held.clone().filter(|entry| entry.serves_on_error(now));
         let failing = fallback.as_ref().filter(|entry| entry.failures() > 0 || lane.breaker.is_open(now));
-        if let Some(entry) = failing.filter(|entry| entry.claim_refresh(now).is_none() || !lane.breaker.allows(now)) {
+        let may_try = |entry| {
+            cache.backoffs.claim_refresh(entry, &self.read, &lane.route, now).is_some() && lane.breaker.allows(now)
+        };
+        if let Some(entry) = failing.filter(|entry| !may_try(entry)) {
             return Some(self.serve(entry, Tier::Memory).await);
         }
         // A fill outlives a client that hangs up, so fills are counted too.
@@ -102,38 +139,39 @@ impl Waiter<'_> {
             return Some(self.overloaded(fallback, Duration::from_secs(1)).await);
         }
 
-        let unshared = self.unshared.or_else(|| cache.memory.unshared(found.id, self.guarded, now));
-        let tags = site.render(&self.read.request, &lane.route, &lane.route.tags);
-        let order = Order {
-            lane: lane.clone(),
-            read: self.read.clone(),
-            tags,
-            id: found.id,
-            vary: found.vary,
-            cause: Cause::Client(unshared),
-        };
-        let Joined { flight, own } = cache.fill(order, held);
-        let waiting = Gauged::new(&METRICS.waiters);
+        let unshared = self.unshared.or_else(|| cache.memory.unshared(id, Asker::of(&self.read, &lane.route), now));
+        let order = Order::new(site, lane, self.read.clone(), vary, Cause::Client(unshared));
+        let Joined { flight, own } = cache.fill(Order { retried: self.retried, ..order }, held);
+        let (waiting, leads) = (Gauged::new(&METRICS.waiters), own.is_some());
         if let Some(entry) = failing
             && tokio::time::timeout(PATIENCE_WHEN_FAILING, flight.outcome()).await.is_err()
             && entry.serves_on_error(clock::now())
         {
             return Some(self.serve(entry, Tier::Memory).await);
         }
+        // The leader's own answer does not wait for a follow-up.
+        let own = match OptionFuture::from(own).await.and_then(Result::ok) {
+            Some(Own::Unstored(response, refusal)) => {
+                return Some(Reply::passed(response, Status::Bypass(refusal.into())));
+            }
+            own => own,
+        };
         let outcome = flight.outcome().await;
         drop(waiting);
-        self.take(&flight, outcome, own.is_some(), own.and_then(|mut own| own.try_recv().ok())).await
+        self.take(&flight, outcome, leads, own).await
+    }
+
+    /// The copy that the fill was to replace, if this request may have it in place of an error.
+    fn fallback(&self, flight: &Flight) -> Option<Arc<Entry>> {
+        let (purges, now) = (&self.visit.proxy.cache.memory.purges, clock::now());
+        flight
+            .previous()
+            .filter(|entry| self.may_use(entry) && purges.survives(entry, now) && entry.serves_on_error(now))
     }
 
     async fn take(&mut self, flight: &Flight, outcome: &Outcome, leads: bool, own: Option<Own>) -> Option<Reply> {
-        let fallback = || {
-            let (purges, now) = (&self.visit.proxy.cache.memory.purges, clock::now());
-            flight
-                .previous()
-                .filter(|entry| self.may_use(entry) && purges.survives(entry, now) && entry.serves_on_error(now))
-        };
         Some(match (outcome, own) {
-            (_, Some(Own::Limited(wait))) => match fallback() {
+            (_, Some(Own::Limited(wait))) => match self.fallback(flight) {
                 Some(entry) => self.serve(&entry, Tier::Memory).await,
                 None => Reply::rejected(Rejection::RateLimit(wait)),
             },
@@ -153,24 +191,12 @@ impl Waiter<'_> {
                 self.check(flight, head, own.is_some())?;
                 Box::pin(self.follow(head, stream, own)).await
             }
-            (Outcome::Failed(failure), own) => match (fallback(), own) {
-                (Some(entry), _) => {
-                    let reply = self.serve(&entry, Tier::Memory).await;
-                    let Status::Hit { ttl: ttl @ ..0, .. } = reply.status else { return Some(reply) };
-                    Reply { status: Status::Rescued { ttl, status: failure.status }, ..reply }
-                }
-                (None, Some(Own::Response(response))) => {
-                    Reply::passed(response, Status::Failed(self.forward, failure.detail))
-                }
-                (None, _) => Reply::failed(*failure, Status::Failed(self.forward, failure.detail)),
-            },
-            (Outcome::Overloaded(overloaded), _) => self.overloaded(fallback(), overloaded.retry_after).await,
-            (Outcome::Unshared { refusal, .. }, Some(Own::Response(response))) => {
-                Reply::passed(response, Status::Bypass((*refusal).into()))
+            (Outcome::Failed(failure), own) => Box::pin(self.failed(self.fallback(flight), *failure, own)).await?,
+            (Outcome::Overloaded(overloaded), _) => {
+                self.overloaded(self.fallback(flight), overloaded.retry_after).await
             }
-            (_, Some(Own::Response(response))) => Reply::passed(response, Status::Bypass(Refusal::Partial.into())),
             (Outcome::Unshared { refusal, guarded }, _) => {
-                if leads || self.guarded || !guarded {
+                if leads || self.read.is_guarded(self.route()) || !guarded {
                     self.unshared = Some(*refusal);
                 }
                 return None;
@@ -183,21 +209,45 @@ impl Waiter<'_> {
         })
     }
 
+    /// `None` if the failure may have been due to another request, so that this one should try for itself.
+    async fn failed(&mut self, fallback: Option<Arc<Entry>>, failure: Failure, own: Option<Own>) -> Option<Reply> {
+        let status = Status::Failed(self.forward, failure.detail);
+        if let Some(entry) = fallback {
+            let reply = self.serve(&entry, Tier::Memory).await;
+            let Status::Hit { ttl: ttl @ ..0, .. } = reply.status else { return Some(reply) };
+            return Some(Reply { status: Status::Rescued { ttl, status: failure.status }, ..reply });
+        }
+        if let Some(Own::Failure(response)) = own {
+            return Some(Reply::passed(response, status));
+        }
+        // After a timeout, the client has no time left for a second try.
+        if failure.blame.covers(&self.read, self.route()) || failure.detail == origin::Error::Timeout.detail() {
+            return Some(Reply::failed(failure, status));
+        }
+        match std::mem::replace(&mut self.retried, true) {
+            false => None,
+            // Only the origin knows whether this client is past its limit too.
+            true if failure.status == StatusCode::TOO_MANY_REQUESTS => Some(self.pass(failure.detail).await),
+            true => Some(Reply::failed(failure, status)),
+        }
+    }
+
     /// Whether a fill's entry is for this request. If not, notes why for the next round.
     fn check(&mut self, flight: &Flight, entry: &Entry, fetched_for_it: bool) -> Option<()> {
-        if fetched_for_it {
-            return Some(());
-        }
         if let Some(vary) = Vary::mismatch(entry, &self.read) {
             self.told = Some(vary.into());
             return None;
         }
-        if !self.may_use(entry) || !entry.facts.shareable {
-            self.unshared = Some(if self.may_use(entry) { Refusal::Expired } else { Refusal::Credentials });
+        if self.accepts(entry) != Access::Granted {
+            return None;
+        }
+        if !entry.facts.shareable && (!fetched_for_it || self.read.is_personal(self.route())) {
+            self.unshared = Some(Refusal::Expired);
             return None;
         }
         let (purges, now) = (&self.visit.proxy.cache.memory.purges, clock::now());
-        (self.began <= flight.stamp() || (purges.survives(entry, now) && !entry.is_softened())).then_some(())
+        (fetched_for_it || self.began <= flight.stamp() || (purges.survives(entry, now) && !entry.is_softened()))
+            .then_some(())
     }
 
     /// The entry's other coding if this client is to get that. `Err` if it can read neither form.
@@ -299,7 +349,7 @@ impl Waiter<'_> {
             .visit
             .proxy
             .cache
-            .peek(&self.read)
+            .peek(&self.read, self.route())
             .await
             .filter(|entry| self.may_use(entry) && entry.is_usable(clock::now()))
         {
@@ -310,8 +360,7 @@ impl Waiter<'_> {
     }
 
     async fn pass(&self, detail: &'static str) -> Reply {
-        let pass =
-            self.visit.pass(self.read.request.clone(), self.read.body.clone().into(), None, Status::Bypass(detail));
+        let pass = self.visit.pass(self.read.as_sent(), self.read.body.clone().into(), None, Status::Bypass(detail));
         let mut reply = Box::pin(pass).await;
         if self.visit.lane.route.credentials.mode == CredentialMode::Strip {
             reply.response.headers_mut().remove(header::SET_COOKIE);

@@ -25,7 +25,7 @@ fn unanswered(error: &origin::Error) -> Reply {
 }
 
 impl Visit {
-    async fn take_rate(&self) -> Result<(), Reply> {
+    pub(super) async fn take_rate(&self) -> Result<(), Reply> {
         let taken = self.proxy.cache.take_rate(&self.lane, Urgency::Client, self.started.into()).await;
         taken.map_err(|overloaded| Reply::rejected(Rejection::Overloaded(overloaded.retry_after)))
     }
@@ -69,7 +69,13 @@ impl Visit {
     }
 
     /// The origin may carry out a write after its client has gone, and the purge must follow all the same.
-    pub(super) async fn write(&self, request: Request, body: Body, upgrade: Option<OnUpgrade>) -> Reply {
+    pub(super) async fn write(
+        &self,
+        request: Request,
+        body: Body,
+        upgrade: Option<OnUpgrade>,
+        status: Status,
+    ) -> Reply {
         if let Err(reply) = self.take_rate().await {
             return reply;
         }
@@ -89,7 +95,7 @@ impl Visit {
             answer
         });
         match (Lasting { work: Some(work), visit: self }).await {
-            Ok(response) => self.passed(response, upgrade, Status::Method),
+            Ok(response) => self.passed(response, upgrade, status),
             Err(error) => unanswered(&error),
         }
     }

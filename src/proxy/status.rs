@@ -112,6 +112,12 @@ pub enum Rejection {
     Overloaded(Duration),
     #[error("nothing is cached for this request")]
     OnlyIfCached,
+    #[error("to purge, send admin.token as a bearer token, or come from a network in purge_requests.allow")]
+    PurgeDenied,
+    #[error("only the PURGE of one URL is understood here; for tags and prefixes, use /purge on the admin port")]
+    PurgeForm,
+    #[error("Redis was not reached, so other nodes may not have the purge; retry")]
+    PurgeUnlogged,
 }
 
 impl From<Unfit> for Rejection {
@@ -144,13 +150,17 @@ fn generated(status: StatusCode, text: String, retry_after: Option<Duration>) ->
 impl Reply {
     pub fn rejected(rejection: Rejection) -> Reply {
         let (status, retry_after) = match rejection {
-            Rejection::Malformed(_) | Rejection::Body | Rejection::Query(_) => (StatusCode::BAD_REQUEST, None),
+            Rejection::Malformed(_) | Rejection::Body | Rejection::Query(_) | Rejection::PurgeForm => {
+                (StatusCode::BAD_REQUEST, None)
+            }
             Rejection::UrlTooLong => (StatusCode::URI_TOO_LONG, None),
             Rejection::Loop => (StatusCode::LOOP_DETECTED, None),
             Rejection::Params | Rejection::NoRoute => (StatusCode::NOT_FOUND, None),
             Rejection::Method => (StatusCode::METHOD_NOT_ALLOWED, None),
             Rejection::RateLimit(wait) => (StatusCode::TOO_MANY_REQUESTS, Some(wait)),
             Rejection::Overloaded(wait) => (StatusCode::SERVICE_UNAVAILABLE, Some(wait)),
+            Rejection::PurgeDenied => (StatusCode::FORBIDDEN, None),
+            Rejection::PurgeUnlogged => (StatusCode::SERVICE_UNAVAILABLE, None),
             Rejection::OnlyIfCached => (StatusCode::GATEWAY_TIMEOUT, None),
         };
         let mut response = generated(status, rejection.to_string(), retry_after);

@@ -3,18 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::Method;
 use tokio::time::sleep;
 
 use super::Refreshes;
 use super::queue::Task;
 use crate::clock;
-use crate::fill::{self, CameFrom, Cause, Order, Outcome, Resolved};
+use crate::fill::{self, CameFrom, Cause, Lane, Order, Outcome, Resolved, Site};
 use crate::fleet::Claim;
 use crate::metrics::METRICS;
-use crate::policy::{Job, Read, Vary};
+use crate::policy::{Access, Job, Read, Vary};
 
 /// A job that meets flights for other variants, or flights that fetch nothing, starts over this often.
-const MOST_ROUNDS: usize = 4;
+const MOST_ROUNDS: usize = 6;
 
 /// The job should be tried again, and not sooner than this.
 pub struct Retry(pub Duration);
@@ -55,13 +56,8 @@ impl Refreshes {
         let mut request = read.request.clone();
         let Resolved { lane, traits, unfit } = site.resolve(&mut request, !read.body.is_empty());
         let anew = Read::new(request, traits, read.body.clone(), &lane.route);
-        let tags = site.render(&anew.request, &lane.route, &lane.route.tags);
-        (unfit.is_none() && traits.bypass.is_none() && anew.key == read.key).then(|| Order {
-            lane: lane.clone(),
-            read: anew.into(),
-            tags,
-            ..order
-        })
+        (unfit.is_none() && traits.bypass.is_none() && anew.key == read.key)
+            .then(|| Order::new(&site, lane, anew.into(), order.vary, order.cause))
     }
 
     async fn refresh_entry(&self, order: Order, stale: bool) {
@@ -97,46 +93,61 @@ impl Refreshes {
     async fn attempt(&self, job: &Job, tries: u32) -> Result<Attempt, Retry> {
         let site = self.cache.site.load_full();
         let Some((mut request, body)) = job.request() else { return Ok(Attempt::Done) };
-        let resolved = site.resolve(&mut request, false);
-        if resolved.traits.bypass.is_some() || resolved.unfit.is_some() {
+        let Resolved { lane, mut traits, unfit } = site.resolve(&mut request, false);
+        if request.method == Method::POST {
+            // A node of format 1 may have queued the repeat of a mutation.
+            traits.scan_body(&request, Some(&body));
+        }
+        if traits.bypass.is_some() || unfit.is_some() {
             return Ok(Attempt::Done);
         }
-        let (lane, retry) = (resolved.lane, fill::backoff(tries.saturating_sub(1)));
+        let retry = fill::backoff(tries.saturating_sub(1));
         if !lane.breaker.allows(clock::now()) {
             return Err(Retry(retry));
         }
         METRICS.refreshes.with_label_values(&[lane.route.name.as_str(), "job"]).inc();
-        let tags = site.render(&request, &lane.route, &lane.route.tags);
-        let read = Arc::new(Read::new(request, resolved.traits, body, &lane.route));
-        let mut told = None;
+        self.fill_for_job(&site, lane, Read::new(request, traits, body, &lane.route), retry).await
+    }
+
+    async fn fill_for_job(
+        &self,
+        site: &Site,
+        lane: &Arc<Lane>,
+        mut read: Read,
+        retry: Duration,
+    ) -> Result<Attempt, Retry> {
+        let (memory, route, mut told) = (&self.cache.memory, &lane.route, None);
         for _ in 0..MOST_ROUNDS {
-            let found = self.cache.memory.find(&read, told.as_ref(), clock::now());
-            let order = Order {
-                lane: lane.clone(),
-                read: read.clone(),
-                tags: tags.clone(),
-                id: found.id,
-                vary: found.vary,
-                cause: Cause::Job,
+            let found = match &told {
+                Some(vary) => memory.find(&read, Some(vary), clock::now()),
+                None => memory.find_alike(&mut read, route, clock::now()),
             };
-            let flight = self.cache.fill(order, found.entry).flight;
-            let entry = match flight.outcome().await {
-                Outcome::Entry(entry, CameFrom::Origin(_) | CameFrom::Fleet) => entry.clone(),
-                Outcome::Streaming(_, stream) => stream.entry().await.ok_or(Retry(retry))?,
-                Outcome::Entry(..) | Outcome::Again => continue,
+            let previous = found.entry.filter(|entry| read.access(entry, route) == Access::Granted);
+            let flight =
+                self.cache.fill(Order::new(site, lane, read.clone().into(), found.vary, Cause::Job), previous).flight;
+            let (entry, is_new) = match flight.outcome().await {
+                Outcome::Entry(entry, source) => {
+                    (entry.clone(), matches!(source, CameFrom::Origin(_) | CameFrom::Fleet))
+                }
+                Outcome::Streaming(_, stream) => (stream.entry().await.ok_or(Retry(retry))?, true),
                 Outcome::Varies(vary) => {
                     told = Some(vary.clone());
                     continue;
                 }
                 Outcome::Unshared { .. } => return Ok(Attempt::Done),
-                Outcome::Failed(failure) => return Err(Retry(retry.max(failure.retry_after.unwrap_or_default()))),
+                Outcome::Failed(failure) if failure.blame.covers(&read, route) => {
+                    return Err(Retry(retry.max(failure.retry_after.unwrap_or_default())));
+                }
+                Outcome::Failed(_) | Outcome::Again => continue,
                 Outcome::Overloaded(_) => return Ok(Attempt::HeldBack),
             };
-            match Vary::mismatch(&entry, &read) {
-                None if self.cache.memory.purges.survives(&entry, clock::now()) && !entry.is_softened() => {
-                    return Ok(Attempt::Done);
-                }
-                vary => told = vary.map(Arc::new).or(told),
+            if let Some(vary) = Vary::mismatch(&entry, &read) {
+                told = Some(vary.into());
+            } else if let Access::Unlike(difference) = read.access(&entry, route) {
+                read.narrow(difference, route);
+                told = None;
+            } else if is_new && memory.purges.survives(&entry, clock::now()) && !entry.is_softened() {
+                return Ok(Attempt::Done);
             }
         }
         Err(Retry(retry))

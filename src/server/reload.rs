@@ -55,6 +55,7 @@ fn reload(cache: &Cache, source: &Source, text: &Result<String, ConfigError>) {
             cache.site.store(site.into());
             // A route that is gone would keep its last value for ever.
             METRICS.breaker_open.reset();
+            METRICS.unique_headers.reset();
             if kept.is_empty() {
                 tracing::info!("reloaded the config");
                 "reloaded".into()

@@ -15,7 +15,7 @@ fn honest(call: &Call) -> Reply {
 }
 
 #[test]
-fn cold_conditional_request_fills_the_whole_entry() {
+fn cold_conditional_request_is_followed_by_one_fill_of_the_whole_entry() {
     let origin = Origin::start(|call| honest(call).cache("max-age=60"));
     let node = Node::start(&origin, "");
 
@@ -23,8 +23,9 @@ fn cold_conditional_request_fills_the_whole_entry() {
     assert_eq!((conditional.status, conditional.header("etag")), (304, Some(ETAG)));
 
     let plain = node.get("/a");
-    assert_eq!((plain.status, plain.text().as_str()), (200, "v1"));
-    assert_eq!(origin.calls("/a"), 1);
+    assert_eq!((plain.status, plain.text().as_str()), (200, "v2"));
+    let asked: Vec<_> = origin.requests().iter().map(|call| call.header("if-none-match").is_some()).collect();
+    assert_eq!(asked, [true, false]);
 }
 
 #[test]
@@ -41,7 +42,7 @@ fn each_waiter_gets_the_answer_to_its_own_condition() {
     gate.open();
 
     let answers: Vec<_> = finish_all(herd).iter().map(|r| (r.status, r.text())).collect();
-    assert_eq!(answers, [(304, "".into()), (200, "v1".into()), (304, "".into())]);
+    assert_eq!(answers, [(304, "".into()), (200, "v2".into()), (304, "".into())]);
 }
 
 #[test]
@@ -161,10 +162,10 @@ fn head_on_a_cold_url_leaves_the_body_for_get() {
     // On one connection, a stray body after a HEAD would break the next response.
     let mut client = node.connect();
     assert_eq!(client.send(&head).header("content-length"), Some("2"));
-    assert_eq!(client.get("/a").text(), "v1");
+    assert_eq!(client.get("/a").text(), "v2");
     let warm = client.send(&head);
     assert_eq!((warm.is_hit(), warm.header("content-length")), (true, Some("2")));
-    assert_eq!(client.get("/a").text(), "v1");
+    assert_eq!(client.get("/a").text(), "v2");
 }
 
 #[test]
@@ -179,8 +180,8 @@ fn get_that_joins_a_heads_fill_has_the_whole_body() {
     node.await_waiters(2);
     gate.open();
 
-    assert_eq!(texts([head, get]), ["", "v1"]);
-    assert_eq!(origin.calls("/a"), 1);
+    assert_eq!(texts([head, get]), ["", "v2"]);
+    assert_eq!(origin.calls("/a"), 2);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod guard;
 mod modes;
+mod public;
 
 use crate::support::*;
 

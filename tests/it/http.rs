@@ -1,7 +1,7 @@
 //! HTTP beyond a plain GET: what the cache does with it, and what passes through.
 
 mod clients;
-mod codings;
+pub mod codings;
 mod conformance;
 mod directives;
 mod framing;

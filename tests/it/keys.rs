@@ -119,9 +119,9 @@ fn header_named_in_connection_cannot_poison_its_entry() {
 }
 
 #[test]
-fn ignored_parameters_are_out_of_the_key_and_kept_from_the_origin() {
+fn ignored_parameters_are_out_of_the_key_and_of_fills() {
     let origin = Origin::caching("max-age=60");
-    let node = Node::start(&origin, "defaults: {key: {ignore_query: ['utm_*', ref]}}");
+    let node = Node::start(&origin, "defaults: {ttl: 1m, key: {ignore_query: ['utm_*', ref]}}");
 
     for target in ["/a?utm_source=x&id=1&ref", "/a?id=1", "/a?ref=2&id=1&utm_medium=y"] {
         assert_eq!(node.get(target).text(), "v1");

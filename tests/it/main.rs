@@ -3,6 +3,7 @@
 pub mod support;
 
 mod admin;
+mod answers;
 mod cli;
 mod conditionals;
 mod config;

@@ -12,7 +12,7 @@ fn every_method_passes_with_its_target_headers_and_body() {
     let target = "/a%20b//c/../%2F?x=%26&y&x=+";
     let body: Vec<u8> = (0..=255).cycle().take(100_000).collect();
 
-    for method in ["POST", "PUT", "PATCH", "DELETE", "OPTIONS", "PROPFIND", "PURGE", "POST"] {
+    for method in ["POST", "PUT", "PATCH", "DELETE", "OPTIONS", "PROPFIND", "MKCOL", "POST"] {
         let request = node.request(method, target).header("X-Two", 1).header("X-Two", 2);
         let response = request.header("Cookie", "id=1").body(body.clone()).send();
 

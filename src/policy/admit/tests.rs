@@ -51,7 +51,9 @@ fn routes_lifetimes_are_for_successes_and_missing_items_only() {
 }
 
 #[test]
-fn guarded_request_stores_only_what_is_public_with_a_lifetime() {
+fn public_mode_stores_only_what_is_public_with_a_lifetime_and_guard_stores_nothing() {
+    let mut public = with_ttl();
+    public.credentials.mode = CredentialMode::Public;
     for (directives, stored) in [
         ("public, max-age=60", true),
         ("s-maxage=60", true),
@@ -60,8 +62,11 @@ fn guarded_request_stores_only_what_is_public_with_a_lifetime() {
         ("public", false),
         ("", false),
     ] {
-        let refused = refusal(&with_ttl(), SIGNED_IN, 200, &format!("Cache-Control: {directives}"));
-        assert_eq!(refused, (!stored).then_some(Refusal::Credentials), "{directives}");
+        let page = format!("Cache-Control: {directives}");
+        assert_eq!(refusal(&public, SIGNED_IN, 200, &page), (!stored).then_some(Refusal::Credentials), "{page}");
+        assert_eq!(refusal(&with_ttl(), SIGNED_IN, 200, &page), Some(Refusal::Credentials), "{page}");
+        let asset = refusal(&with_ttl(), SIGNED_IN, 200, &format!("{page}\nContent-Type: text/css"));
+        assert_eq!(asset, Some(if stored { Refusal::Personal } else { Refusal::Credentials }), "{page}");
     }
     assert!(!admitted(&route(), "", 200, FRESH, &moment()).unwrap().facts.public);
 }

@@ -24,6 +24,7 @@ fn entry_reads_back_as_it_was_written() {
         let (entry, stamp) = sample(random);
         let (read, read_stamp) = decode(&encode(&entry, stamp), entry.id, entry.expires()).unwrap();
         assert_eq!((read.facts, read.about(), read.headers()), (entry.facts, entry.about(), entry.headers()));
+        assert_eq!(read.audience, entry.audience);
         assert_eq!((read.lifetimes(), &read.body, read_stamp), (entry.lifetimes(), &entry.body, stamp));
 
         let summary = Summary::decode(&Summary::of(&entry, stamp, NOW, 5000).encode()).unwrap();
@@ -60,7 +61,11 @@ fn nonsense_under_a_valid_checksum_is_refused_or_safe_to_use() {
         value.extend(crc32fast::hash(&value).to_be_bytes());
 
         if let Some((read, _)) = decode(&value, entry.id, entry.expires()) {
-            assert!(value[0] == FORMAT && !read.status().is_informational() && !read.is_usable(entry.expires()));
+            assert!(
+                matches!(value[0], FORMAT_1 | FORMAT_2)
+                    && !read.status().is_informational()
+                    && !read.is_usable(entry.expires())
+            );
             assert!(read.headers().len() <= crate::policy::entry::decode_fields(read.head().1).count());
             assert!(
                 Job::for_entry(&read.about())

@@ -1,4 +1,4 @@
-//! The default mode: a request with credentials shares only what is public.
+//! The default mode: nothing fetched with a credential is stored.
 
 use super::*;
 
@@ -51,22 +51,6 @@ fn routes_lifetimes_do_not_apply_to_a_request_with_credentials() {
             assert_eq!(node.get_with(target, &BOB).text(), "bob");
         }
     }
-}
-
-#[test]
-fn guard_shares_what_the_origin_calls_public() {
-    let origin = Origin::start(greet);
-    let fleet = Fleet::start(2, &origin, "");
-
-    for target in ["/a?public,max-age=60", "/a?s-maxage=60"] {
-        assert!(fleet[0].get_with(target, &ALICE).is_stored());
-        eventually("the entry is in Redis", || fleet.redis.contents().contains(target));
-        for node in &fleet.nodes {
-            assert!(node.get_with(target, &BOB).is_hit() && node.get(target).is_hit());
-        }
-        assert_eq!(origin.calls(target), 1);
-    }
-    assert!(!fleet.redis.contents().contains("-secret"));
 }
 
 #[test]
@@ -138,47 +122,6 @@ fn users_private_answers_leave_the_anonymous_entry_in_use() {
 }
 
 #[test]
-fn public_url_that_turns_personal_is_not_shared_with_its_waiters() {
-    let gate = Gate::closed();
-    let origin = Origin::start(move |call| match call.number {
-        1 => greet(call).cache("public, max-age=1"),
-        _ => greet(call).cache("max-age=60").after(gate),
-    });
-    let node = Node::start(&origin, "");
-    node.get("/a");
-    outlive(1);
-
-    let alice = node.request("GET", "/a").header("Authorization", "alice").begin();
-    origin.await_calls("/a", 2);
-    let bob = node.request("GET", "/a").header("Authorization", "bob").begin();
-    let herd = [alice, bob, node.begin("/a")];
-    node.await_waiters(3);
-    gate.open();
-
-    assert_eq!(texts(herd), ["alice", "bob", "nobody"]);
-    assert_eq!(node.get("/a").text(), "nobody");
-}
-
-#[test]
-fn refresh_caused_by_a_user_never_stores_that_users_page() {
-    let origin = Origin::start(|call| match call.number {
-        1 => Reply::ok().cache("public, max-age=1, stale-while-revalidate=600"),
-        _ => greet(call).cache("max-age=60"),
-    });
-    let fleet = Fleet::start(2, &origin, "");
-    fleet[0].get("/a");
-    outlive(1);
-
-    assert_eq!(fleet[0].get_with("/a", &ALICE).text(), "v1");
-    origin.await_calls("/a", 2);
-    for node in &fleet.nodes {
-        eventually("the old copy is replaced", || node.get("/a").text() != "v1");
-        assert_eq!(node.get("/a").text(), "nobody");
-    }
-    assert!(!fleet.redis.contents().contains("alice"));
-}
-
-#[test]
 fn anonymous_stale_copy_does_not_cover_a_users_failure() {
     let origin = Origin::start(|call| match call.number {
         1 => Reply::ok().cache("max-age=1, stale-while-revalidate=600"),
@@ -190,19 +133,6 @@ fn anonymous_stale_copy_does_not_cover_a_users_failure() {
 
     assert_eq!(node.get_with("/a", &ALICE).status, 503);
     assert_eq!(node.get("/a").text(), "v1");
-}
-
-#[test]
-fn public_answer_that_varies_on_a_credential_keeps_it_out_of_redis() {
-    let origin = Origin::start(|call| greet(call).cache("public, max-age=60").header("Vary", "Cookie"));
-    let fleet = Fleet::start(2, &origin, "");
-
-    for node in &fleet.nodes {
-        assert_eq!(node.get_with("/a", &ALICE).text(), "alice");
-        assert_eq!(node.get_with("/a", &BOB).text(), "bob");
-        assert_eq!(node.get("/a").text(), "nobody");
-    }
-    assert!(!fleet.redis.contents().contains("-secret"));
 }
 
 #[test]

@@ -12,6 +12,7 @@ pub const NOBODY: &str = "-";
 
 pub const CONFIG: &str = "
 limits: {entry_size: 512KiB}
+defaults: {key: {ignore_headers: [X-Ask]}}
 routes:
   - {name: keyed, path: '/keyed/{id}', credentials: key}
   - {name: flicker, path: '/flicker/{id}', null_ttl: 1m}

@@ -117,7 +117,7 @@ impl Ask {
         match self.form {
             Form::Gzip => request.header("Accept-Encoding", "gzip, br"),
             Form::Range => request.header("Range", format!("bytes={}-{}", RANGE.start, RANGE.end - 1)),
-            Form::Conditional => request.header("If-None-Match", format!("\"{}\"", self.wanted.label())),
+            Form::Conditional => request.header("If-None-Match", format!("\"{}\", \"other\"", self.wanted.label())),
             Form::Whole | Form::Head => request,
         }
     }

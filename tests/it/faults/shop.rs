@@ -87,7 +87,8 @@ impl Shop {
     }
 
     fn work(&self, call: &Call, item: Item, serial: u64) {
-        let watched = matches!(item.kind, Kind::Hot | Kind::Herd);
+        // A HEAD, a range or a condition may be one client's own request, which a fill follows.
+        let watched = matches!(item.kind, Kind::Hot | Kind::Herd) && !is_clients_own(call);
         if watched {
             let node = call.header("x-node").expect("origin.headers were not sent").to_owned();
             self.note_fetch(Fetch { serial, item, node, began: Instant::now(), answered: None });
@@ -144,6 +145,12 @@ impl Shop {
         }
         zipped[&content.item].1.clone()
     }
+}
+
+/// Readers send their conditions as a list, and a fill names the one copy that it has.
+fn is_clients_own(call: &Call) -> bool {
+    let conditional = call.header("if-none-match").is_some_and(|tags| tags.contains(','));
+    call.method == "HEAD" || call.header("range").is_some() || conditional
 }
 
 fn described(mut reply: Reply, content: Content) -> Reply {

@@ -14,6 +14,7 @@ fn curl_reads_one_entry_in_every_version_and_coding_and_resumes_it() {
     let node = Node::start(&origin, "");
     let (dir, text) = (TempDir::new().unwrap(), text());
     let file = dir.path().join("page");
+    node.get_with("/page", &[("Host", &node.addr().to_string()), ("Accept-Encoding", "gzip")]);
 
     // --http2 offers an upgrade, which is declined.
     for (flag, version) in

@@ -53,7 +53,7 @@ fn assert_text(response: &Response, gzip: bool) {
 fn one_fill_serves_every_list_of_codings() {
     let origin = Origin::start(|call| negotiate(call, "max-age=60"));
     let node = Node::start(&origin, "");
-    assert_text(&accepting(&node, "gzip, deflate, br").send(), true);
+    assert_text(&accepting(&node, "gzip, deflate").send(), true);
 
     for (codings, gzip) in [
         ("gzip, deflate, br, zstd", true),
@@ -93,7 +93,7 @@ fn mixed_herd_shares_one_fill() {
     let origin = Origin::start(move |call| negotiate(call, "max-age=60").after(gate));
     let node = Node::start(&origin, "");
 
-    let browsers = accepting(&node, "gzip, br").herd(3);
+    let browsers = accepting(&node, "gzip, deflate").herd(3);
     node.await_waiters(3);
     let scripts = accepting(&node, "").herd(3);
     node.await_waiters(6);
@@ -102,6 +102,24 @@ fn mixed_herd_shares_one_fill() {
     finish_all(browsers).iter().for_each(|response| assert_text(response, true));
     finish_all(scripts).iter().for_each(|response| assert_text(response, false));
     assert_eq!(origin.total_calls(), 1);
+}
+
+#[test]
+fn first_client_gets_the_coding_it_asked_for_and_the_rest_of_its_herd_shares_one_fill() {
+    let gate = Gate::closed();
+    let origin = Origin::start(move |call| negotiate(call, "max-age=60").after(gate));
+    let fleet = Fleet::start(2, &origin, "");
+
+    let mut first = accepting(&fleet[0], "gzip, br").begin();
+    origin.await_calls("/page", 1);
+    let rest: Vec<_> = fleet.nodes.iter().flat_map(|node| accepting(node, "gzip, br").herd(3)).collect();
+    fleet[0].await_waiters(4);
+    fleet[1].await_waiters(3);
+    gate.open();
+
+    assert_eq!(first.finish().header("content-encoding"), Some("br"));
+    finish_all(rest).iter().for_each(|response| assert_text(response, true));
+    assert_eq!(origin.total_calls(), 2);
 }
 
 #[test]

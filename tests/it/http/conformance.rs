@@ -64,7 +64,7 @@ fn http_cache_tests_fail_only_where_listed() {
     let surprises: Vec<_> =
         outcomes.iter().filter(|test| test.failure.is_some() != listed.contains(&*test.id)).collect();
     assert!(surprises.is_empty(), "these differ from expected-failures.txt: {surprises:#?}");
-    for (kind, least, of) in [("required", 148, 165), ("optimal", 72, 95)] {
+    for (kind, least, of) in [("required", 149, 165), ("optimal", 72, 95)] {
         let tests = || outcomes.iter().filter(|test| test.kind == kind);
         let passed = tests().filter(|test| test.failure.is_none()).count();
         println!("{kind}: {passed} of {}", tests().count());

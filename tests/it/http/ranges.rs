@@ -27,13 +27,17 @@ fn assert_answer(response: Response, status: u16, body: &str) {
 }
 
 #[test]
-fn cold_range_fills_the_whole_entry() {
-    let origin = Origin::start(|call| file(call, "max-age=60"));
-    let node = Node::start(&origin, "");
+fn cold_range_leads_to_one_fill_of_the_whole_entry() {
+    // A route's ttl says that the URL is cacheable, so the fill goes first.
+    for (yaml, expected) in [("", &["bytes=0-9", "all"][..]), ("defaults: {ttl: 1m}", &["all"])] {
+        let origin = Origin::start(|call| file(call, "max-age=60"));
+        let node = Node::start(&origin, yaml);
 
-    assert_answer(ranged(&node, "bytes=0-9").send(), 206, &BODY[..10]);
-    assert_answer(node.get("/file"), 200, BODY);
-    assert_eq!(origin.total_calls(), 1);
+        assert_answer(ranged(&node, "bytes=0-9").send(), 206, &BODY[..10]);
+        assert_answer(node.get("/file"), 200, BODY);
+        let calls = origin.requests();
+        assert_eq!(calls.iter().map(|call| call.header("range").unwrap_or("all")).collect::<Vec<_>>(), expected);
+    }
 }
 
 #[test]
@@ -71,7 +75,7 @@ fn each_form_of_range_is_cut_from_the_entry() {
         ("bytes=-0", 416, Some("bytes */26"), ""),
         ("bytes=0-1,4-5", 200, None, BODY),
         ("bytes=3-1", 200, None, BODY),
-        ("lines=1-2", 200, None, BODY),
+        ("all", 200, None, BODY),
     ] {
         let response = ranged(&node, range).send();
         assert_eq!(response.header("content-range"), span, "{range}");
@@ -88,6 +92,7 @@ fn each_form_of_range_is_cut_from_the_entry() {
 fn conditions_come_first_and_if_range_needs_a_strong_match() {
     let origin = Origin::start(|call| file(call, "max-age=60"));
     let node = Node::start(&origin, "");
+    node.get("/file");
 
     for (name, value, status, body) in [
         ("If-Range", "\"old\"", 200, BODY),
@@ -122,7 +127,7 @@ fn ranges_of_a_body_that_is_not_kept_go_to_the_origin_as_they_are() {
         assert_answer(node.get("/file"), 200, BODY);
         let calls = origin.requests();
         let asked: Vec<_> = calls.iter().map(|call| call.header("range").unwrap_or("all")).collect();
-        assert_eq!(asked, ["all", "bytes=0-2", "bytes=3-5", "bytes=6-8", "all"]);
+        assert_eq!(asked, ["bytes=0-2", "bytes=3-5", "bytes=6-8", "all"]);
     }
 }
 

@@ -139,6 +139,7 @@ fn no_queued_job_holds_a_credential() {
     let yaml = "
 origin: {headers: {X-Origin-Key: hush-origin}}
 credential_headers: [X-Tenant]
+defaults: {credentials: public}
 routes:
   - {path: /keyed, credentials: key}
   - {path: /shared, credentials: share}

@@ -60,7 +60,7 @@ fn url_purge_takes_every_variant_and_a_bare_path_every_host() {
 #[test]
 fn url_purge_follows_the_key_rules() {
     let origin = origin();
-    let node = Node::start(&origin, "defaults: {key: {ignore_query: ['utm_*']}, credentials: key}");
+    let node = Node::start(&origin, "defaults: {key: {ignore_query: ['utm_*']}, credentials: key, ttl: 1m}");
     let behind_ingress = [("Host", "backend:8080"), ("X-Forwarded-Host", "shop.example"), ("Cookie", "user=1")];
     assert_eq!(node.get_with("/a?utm_source=mail", &behind_ingress).text(), "v1");
     assert!(node.get_with("/a", &behind_ingress).is_hit());
