@@ -4,6 +4,7 @@ mod connector;
 mod forwarding;
 mod http;
 mod multiplexed;
+mod raw_target;
 mod sql;
 mod upload;
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use arc_swap::ArcSwap;
+use bytes::Bytes;
 use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{Extensions, Method, Response, StatusCode, Uri, Version, header};
 use hyper::body::{Body as _, Incoming};
@@ -17,6 +18,7 @@ use rustls::ClientConfig;
 
 use super::connector::{Connector, Used};
 use super::multiplexed::Multiplexed;
+use super::raw_target::{PLACEHOLDER, RawTargetConnector};
 use super::upload::Progress;
 use super::{Error, forwarding};
 use crate::body::Body;
@@ -47,6 +49,9 @@ struct Pools {
     /// Keeps no connection, so a retry cannot meet another dead one.
     unpooled: Pool,
     http2: Multiplexed,
+    /// What `unpooled` is made of, for a request that needs a connector of its own.
+    unpooled_builder: legacy::Builder,
+    connector: HttpsConnector<Connector>,
 }
 
 impl Pools {
@@ -61,11 +66,20 @@ impl Pools {
             .pool_idle_timeout(IDLE)
             .http1_max_headers(MOST_FIELDS)
             .http1_max_buf_size(256 * 1024);
+        let mut unpooled_builder = builder.clone();
+        unpooled_builder.pool_max_idle_per_host(0);
         Pools {
             http1: builder.build(http1.clone()),
-            unpooled: builder.clone().pool_max_idle_per_host(0).build(http1),
+            unpooled: unpooled_builder.build(http1.clone()),
             http2: Multiplexed::new(http2, settings.connect_timeout),
+            unpooled_builder,
+            connector: http1,
         }
+    }
+
+    /// Sends a request on a new connection, with `target` in place of its own.
+    fn request_with_raw_target(&self, request: http::Request<Body>, target: Bytes) -> legacy::ResponseFuture {
+        self.unpooled_builder.build(RawTargetConnector { inner: self.connector.clone(), target }).request(request)
     }
 }
 
@@ -126,6 +140,11 @@ impl Http {
         let expects = streams
             && request.version == Version::HTTP_11
             && fields::lists(&request.headers, header::EXPECT, "100-continue");
+        // HTTP/2 has no request line to rewrite, so gRPC always gets the escaped target.
+        let raw_target = request.raw_target.take().filter(|_| !grpc);
+        if raw_target.is_some() {
+            request.uri = Uri::from_static(PLACEHOLDER);
+        }
         let mut outbound = self.outbound(request, body, grpc)?;
         let hold = expects.then(|| CONTINUES_AFTER.min(self.settings.timeout / 2));
         let upload = streams.then(|| Progress::watch(&mut outbound, hold));
@@ -139,7 +158,7 @@ impl Http {
         };
         let answer = tokio::select! {
             biased;
-            answer = self.exchange(outbound) => answer,
+            answer = self.exchange(outbound, raw_target) => answer,
             () = stalled => Err(Error::Timeout),
         };
         let mut response = answer
@@ -193,11 +212,18 @@ impl Http {
     }
 
     /// An origin may close a pooled connection just as it is used. Only a GET or HEAD is safe to send again then.
-    async fn exchange(&self, request: http::Request<Body>) -> Result<Response<Incoming>, Error> {
+    async fn exchange(
+        &self,
+        request: http::Request<Body>,
+        raw_target: Option<Bytes>,
+    ) -> Result<Response<Incoming>, Error> {
         let pools = self.pools.load_full();
         if request.version() == Version::HTTP_2 {
             let address = self.uri(self.authority.clone(), PathAndQuery::from_static("/"))?;
             return Box::pin(pools.http2.send(address, request)).await;
+        }
+        if let Some(target) = raw_target {
+            return pools.request_with_raw_target(request, target).await.map_err(|error| describe(&error));
         }
         let (head, body) = request.into_parts();
         let spare = (matches!(head.method, Method::GET | Method::HEAD) && body.is_end_stream()).then(|| head.clone());

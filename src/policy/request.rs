@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use bytes::Bytes;
 use http::header::{self, HeaderMap, HeaderValue};
-use http::{Method, Uri, Version, request};
+use http::{Extensions, Method, Uri, Version, request};
 
 use super::{Malformed, Route, fields, traits};
 
@@ -23,9 +23,18 @@ pub struct Request {
     pub raw_target: Option<Bytes>,
 }
 
+/// Carries [`Request::raw_target`] among the extensions of an `http::Request`.
+#[derive(Clone)]
+struct RawTarget(Bytes);
+
 impl Request {
+    /// Leaves a `raw_target` where [`Request::new`] finds it.
+    pub fn attach_raw_target(extensions: &mut Extensions, raw_target: Bytes) {
+        extensions.insert(RawTarget(raw_target));
+    }
+
     pub fn new(parts: request::Parts, peer: Option<IpAddr>) -> Result<Request, Malformed> {
-        let request::Parts { method, uri, version, mut headers, .. } = parts;
+        let request::Parts { method, uri, version, mut headers, mut extensions, .. } = parts;
         let mut upgrade = None;
         // Named fields go before the key is made: the origin must see all that the key says it saw.
         if headers.get_all(header::CONNECTION).iter().any(|line| !matches!(line.as_bytes(), b"keep-alive" | b"close")) {
@@ -50,7 +59,8 @@ impl Request {
         {
             return Err(Malformed::Target);
         }
-        Ok(Request { method, uri, version, headers, peer, upgrade, raw_target: None })
+        let raw_target = extensions.remove().map(|RawTarget(target)| target);
+        Ok(Request { method, uri, version, headers, peer, upgrade, raw_target })
     }
 
     pub fn host(&self) -> &str {
