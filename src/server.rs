@@ -2,12 +2,15 @@
 
 mod connection;
 mod framing;
+mod handoff;
 mod http2;
 mod listener;
+mod masking;
 mod notifications;
 mod reload;
 mod send;
 mod socket;
+mod target;
 mod watchdog;
 
 use std::sync::Arc;

@@ -25,12 +25,13 @@ use super::framing::LARGEST_HEAD;
 use super::http2::{Eager, Gathering};
 use super::listener::{Listener, Stream};
 use super::socket::Socket;
+use super::target::Target;
 use super::watchdog::{Busy, Order, Watchdog, Watched};
 use crate::admin::Admin;
 use crate::body::{Body, BoxError};
 use crate::events::{self, Kind};
 use crate::metrics::{Gauged, METRICS};
-use crate::policy::{Malformed, fields};
+use crate::policy::{self, Malformed, fields};
 use crate::proxy::{Handled, Proxy, Rejection};
 
 const MOST_CONNECTIONS: usize = 100_000;
@@ -61,6 +62,34 @@ impl Handler {
                 Handled::Later(Box::pin(async move { admin.handle(request).await }))
             }
         }
+    }
+
+    fn reject(&self, rejection: Rejection) -> Response<Body> {
+        match self {
+            Handler::Proxy { proxy, .. } => proxy.reject(rejection),
+            Handler::Admin(_) => {
+                let mut response = Response::default();
+                *response.status_mut() = match rejection {
+                    Rejection::UrlTooLong => StatusCode::URI_TOO_LONG,
+                    _ => StatusCode::BAD_REQUEST,
+                };
+                response
+            }
+        }
+    }
+
+    /// Gives a request whose target was masked the target that its client wrote, and then handles it.
+    #[cold]
+    fn handle_masked(&self, mut request: Request<Body>, written: &[u8], peer: Option<IpAddr>) -> Handled {
+        let target = match Target::parse(written) {
+            Ok(target) => target,
+            Err(rejection) => return Handled::Now(self.reject(rejection)),
+        };
+        *request.uri_mut() = target.uri;
+        if let Some(raw) = target.raw {
+            policy::Request::attach_raw_target(request.extensions_mut(), raw);
+        }
+        self.handle(request, peer)
     }
 }
 
@@ -157,7 +186,7 @@ impl Port {
             && error.is_parse_version_h2()
             && let Some(parts) = connection.into_parts()
         {
-            let socket = Gathering::new(parts.io.into_inner().switch(parts.read_buf));
+            let socket = Gathering::new(parts.io.into_inner().switch(&parts.read_buf));
             let mut connection = Box::pin(self.http2.serve_connection(TokioIo::new(socket.clone()), parts.service));
             let mut served = pin!(obey(&watched, connection.as_mut(), |connection| connection.graceful_shutdown()));
             poll_fn(|cx| match (served.as_mut().poll(cx), socket.poll_send(cx)) {
@@ -208,16 +237,15 @@ struct Requests {
     port: Arc<Port>,
     peer: Option<IpAddr>,
     watched: Arc<Watched>,
+    /// The number of the latest request, counted from 1.
     count: Cell<u64>,
 }
 
 impl Requests {
-    /// Must be asked once for each request.
     fn is_ambiguous(&self, request: &Request<Incoming>) -> bool {
         if request.version() == Version::HTTP_2 {
             return fields::list(request.headers(), header::CONTENT_LENGTH).nth(1).is_some();
         }
-        self.count.set(self.count.get() + 1);
         (1..=self.count.get()).contains(&self.watched.ambiguous.load(Relaxed))
     }
 }
@@ -229,25 +257,31 @@ impl Service<Request<Incoming>> for Requests {
 
     fn call(&self, request: Request<Incoming>) -> Self::Future {
         self.watched.stir();
+        let number = self.count.get() + 1;
+        self.count.set(number);
         let version = request.version();
         let connection = fields::bytes(request.headers(), header::CONNECTION);
         let (has_connection, asks_close) =
             (connection.is_some(), connection.is_some_and(|value| value.eq_ignore_ascii_case(b"close")));
         let last = version == Version::HTTP_10 || asks_close;
         self.watched.patient.store(last, Relaxed);
-        let handled = match &self.port.handler {
-            Handler::Proxy { proxy, .. } if self.is_ambiguous(&request) => {
+        let handled = match (&self.port.handler, self.watched.handoff.take_target()) {
+            (Handler::Proxy { proxy, .. }, _) if self.is_ambiguous(&request) => {
                 Handled::Now(proxy.reject(Rejection::Malformed(Malformed::Framing)))
             }
-            handler => handler.handle(request.map(Body::Incoming), self.peer),
+            (handler, Some(written)) => handler.handle_masked(request.map(Body::Incoming), &written, self.peer),
+            (handler, None) => handler.handle(request.map(Body::Incoming), self.peer),
         };
         match handled {
             Handled::Now(response) => {
+                self.watched.handoff.answer_now(number);
                 // HTTP/1.0 may ask to keep the connection.
                 self.watched.closing.store(asks_close || (last && !has_connection), Relaxed);
                 Either::Left(ready(Ok(sent(response, self.watched.order(), None))))
             }
-            Handled::Later(response) => Either::Right(Later { response, version, busy: Some(self.watched.busy()) }),
+            Handled::Later(response) => {
+                Either::Right(Later { response, version, number, busy: Some(self.watched.busy()) })
+            }
         }
     }
 }
@@ -255,6 +289,8 @@ impl Service<Request<Incoming>> for Requests {
 struct Later {
     response: BoxFuture<'static, Response<Body>>,
     version: Version,
+    /// The request's number on its connection.
+    number: u64,
     busy: Option<Busy>,
 }
 
@@ -266,6 +302,7 @@ impl Future for Later {
         let busy = self.busy.take();
         if let Some(Busy(watched)) = &busy {
             watched.switched.fetch_or(response.status() == StatusCode::SWITCHING_PROTOCOLS, Relaxed);
+            watched.handoff.answer_later(self.number);
             let unframed = self.version == Version::HTTP_10 && response.body().size_hint().exact().is_none();
             watched.unframed.store(unframed, Relaxed);
         }

@@ -28,6 +28,12 @@ enum Next {
     Lost,
 }
 
+/// As much of a request line as one read holds, without its LF.
+pub struct LinePiece<'a> {
+    pub bytes: &'a [u8],
+    pub is_whole: bool,
+}
+
 #[derive(Default)]
 pub struct Framing {
     next: Next,
@@ -39,28 +45,60 @@ pub struct Framing {
 }
 
 impl Framing {
-    /// Takes the connection's next bytes. Returns how many requests were sound, once what follows them is not.
-    pub fn scan(&mut self, mut bytes: &[u8]) -> Option<u64> {
+    /// Takes the connection's next bytes. Returns [`Framing::sound_requests`].
+    pub fn scan(&mut self, bytes: &[u8]) -> Option<u64> {
+        self.scan_until(bytes, |_| false);
+        self.sound_requests()
+    }
+
+    /// Takes the bytes that come before the first piece of a request line that `stop` picks, and returns their number.
+    pub fn scan_until(&mut self, all: &[u8], stop: impl Fn(LinePiece<'_>) -> bool) -> usize {
+        let mut bytes = all;
         while self.next != Next::Lost {
             let skipped = self.skip.min(bytes.len() as u64);
             (self.skip, bytes) = (self.skip - skipped, &bytes[skipped as usize..]);
-            let Some(end) = memchr::memchr(b'\n', bytes) else {
-                if self.partial.len() + bytes.len() > LARGEST_HEAD {
+            if bytes.is_empty() {
+                break;
+            }
+            let end = memchr::memchr(b'\n', bytes);
+            let piece = &bytes[..end.unwrap_or(bytes.len())];
+            if self.next == Next::Request
+                && stop(LinePiece { bytes: piece, is_whole: end.is_some() && self.partial.is_empty() })
+            {
+                return all.len() - bytes.len();
+            }
+            let Some(end) = end else {
+                if self.partial.len() + piece.len() > LARGEST_HEAD {
                     (self.next, self.partial) = (Next::Lost, Vec::new());
-                    break;
+                } else {
+                    self.partial.extend_from_slice(piece);
                 }
-                self.partial.extend_from_slice(bytes);
-                return None;
+                break;
             };
             self.next = if self.partial.is_empty() {
-                self.after(&bytes[..end])
+                self.after(piece)
             } else {
-                let line = [&std::mem::take(&mut self.partial), &bytes[..end]].concat();
+                let line = [&std::mem::take(&mut self.partial), piece].concat();
                 self.after(&line)
             };
             bytes = &bytes[end + 1..];
         }
-        Some(self.heads)
+        all.len()
+    }
+
+    /// How many requests were sound, once what follows them is not.
+    pub fn sound_requests(&self) -> Option<u64> {
+        (self.next == Next::Lost).then_some(self.heads)
+    }
+
+    /// How many requests have arrived up to the end of their head.
+    pub fn heads(&self) -> u64 {
+        self.heads
+    }
+
+    /// What has arrived of a line that has not ended.
+    pub fn partial_line(&self) -> &[u8] {
+        &self.partial
     }
 
     pub fn is_between_requests(&self) -> bool {

@@ -1,4 +1,5 @@
 //! A client's socket, which tells its connection what hyper does not: how requests are framed, and how writes go.
+//! It also [masks](super::masking) the targets that hyper would refuse.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -6,47 +7,77 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
+use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::framing::Framing;
 use super::listener::Stream;
+use super::masking::Masking;
 use super::send::poll_send;
 use super::watchdog::Watched;
 
 pub struct Socket {
     stream: Stream,
     watched: Arc<Watched>,
-    unread: Bytes,
-    framing: Framing,
+    /// Bytes that come before the stream's next. While there are any, the stream is not read, which bounds them.
+    unread: BytesMut,
+    masking: Masking,
     shut_down: bool,
 }
 
 impl Socket {
     pub fn new(stream: Stream, watched: Arc<Watched>) -> Socket {
-        Socket { stream, watched, unread: Bytes::new(), framing: Framing::default(), shut_down: false }
+        Socket { stream, watched, unread: BytesMut::new(), masking: Masking::default(), shut_down: false }
     }
 
-    /// Leaves HTTP/1, and makes these bytes the next to be read.
-    pub fn switch(mut self, unread: Bytes) -> Socket {
+    /// Leaves HTTP/1. The bytes that hyper has read and not used are the next to be read.
+    pub fn switch(mut self, unused: &[u8]) -> Socket {
         self.watched.switched.store(true, Relaxed);
-        self.unread = unread;
+        self.unread = unused.iter().chain(&self.unread).collect();
         self
+    }
+
+    fn is_between_requests(&self) -> bool {
+        self.unread.is_empty() && self.masking.framing().is_between_requests()
     }
 
     fn poll_read_requests(&mut self, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
-        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
-        let read = &buffer.filled()[before..];
-        // hyper would drop the response to a client that has only stopped sending (RFC 9112 §9.6).
-        if read.is_empty() && self.framing.is_between_requests() {
-            self.watched.part();
-            return Poll::Pending;
+        if self.unread.is_empty() {
+            ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+            let read = &mut buffer.filled_mut()[before..];
+            // hyper would drop the response to a client that has only stopped sending (RFC 9112 §9.6).
+            if read.is_empty() && self.is_between_requests() {
+                self.watched.part();
+                return Poll::Pending;
+            }
+            let passed = self.masking.pass(read, &self.watched.handoff);
+            if passed < read.len() {
+                self.unread = BytesMut::from(&read[passed..]);
+                buffer.set_filled(before + passed);
+            }
+        } else {
+            let length = self.unread.len().min(buffer.remaining());
+            let passed = self.masking.pass(&mut self.unread[..length], &self.watched.handoff);
+            self.move_unread(passed, buffer);
         }
-        if let Some(sound) = self.framing.scan(read) {
+        if let Some(sound) = self.masking.framing().sound_requests() {
             self.watched.ambiguous.store(sound + 1, Relaxed);
         }
+        // An empty read would tell hyper that the connection has ended.
+        if !self.unread.is_empty() && buffer.filled().len() == before {
+            self.watched.handoff.wake_on_answer(cx.waker());
+            return Poll::Pending;
+        }
         Poll::Ready(Ok(()))
+    }
+
+    fn move_unread(&mut self, length: usize, buffer: &mut ReadBuf<'_>) {
+        buffer.put_slice(&self.unread[..length]);
+        self.unread.advance(length);
+        if self.unread.is_empty() {
+            // This frees the memory, which a connection that stays open would otherwise keep.
+            self.unread = BytesMut::new();
+        }
     }
 
     /// RFC 9112 §9.6: closing under a request that is still arriving would reset the connection, and lose its response.
@@ -73,7 +104,7 @@ impl AsyncRead for Socket {
             return Pin::new(&mut self.stream).poll_read(cx, buffer);
         }
         let length = self.unread.len().min(buffer.remaining());
-        buffer.put_slice(&self.unread.split_to(length));
+        self.move_unread(length, buffer);
         Poll::Ready(Ok(()))
     }
 }
@@ -106,7 +137,7 @@ impl AsyncWrite for Socket {
             ready!(Pin::new(&mut self.stream).poll_shutdown(cx))?;
             self.shut_down = true;
         }
-        if self.framing.is_between_requests() || self.watched.switched.load(Relaxed) {
+        if self.is_between_requests() || self.watched.switched.load(Relaxed) {
             return Poll::Ready(Ok(()));
         }
         self.poll_linger(cx)

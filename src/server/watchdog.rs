@@ -9,6 +9,8 @@ use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use slab::Slab;
 
+use super::handoff::Handoff;
+
 const TICK: Duration = Duration::from_secs(1);
 /// Above the 60 s for which nginx keeps an idle upstream connection.
 const QUIET_TICKS: u8 = 75;
@@ -52,6 +54,7 @@ pub struct Watched {
     pub switched: AtomicBool,
     /// The number, counted from 1, of the first request whose length is ambiguous. Otherwise 0.
     pub ambiguous: AtomicU64,
+    pub handoff: Handoff,
     pub waker: AtomicWaker,
 }
 

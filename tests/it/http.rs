@@ -11,5 +11,6 @@ mod manual;
 mod origins;
 mod ranges;
 mod searches;
+mod targets;
 mod tunnels;
 mod uploads;

@@ -18,11 +18,11 @@ use crate::support::*;
 
 const CACHED: &str = "HTTP/1.1 200 OK\r\nCache-Control: max-age=60\r\nContent-Length: 2\r\n\r\nhi";
 
-fn certificate(name: &str) -> CertifiedKey<KeyPair> {
+pub fn certificate(name: &str) -> CertifiedKey<KeyPair> {
     rcgen::generate_simple_self_signed([name.to_owned()]).unwrap()
 }
 
-fn accept_tls(origin: &Manual, own: &CertifiedKey<KeyPair>) -> StreamOwned<ServerConnection, std::net::TcpStream> {
+pub fn accept_tls(origin: &Manual, own: &CertifiedKey<KeyPair>) -> StreamOwned<ServerConnection, std::net::TcpStream> {
     let builder = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
     let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     let key = PrivateKeyDer::Pkcs8(own.signing_key.serialize_der().into());
@@ -30,7 +30,7 @@ fn accept_tls(origin: &Manual, own: &CertifiedKey<KeyPair>) -> StreamOwned<Serve
     StreamOwned::new(ServerConnection::new(Arc::new(config)).unwrap(), origin.connection())
 }
 
-fn node_trusting(origin: &Manual, trusted: &CertifiedKey<KeyPair>, dir: &TempDir) -> Node {
+pub fn node_trusting(origin: &Manual, trusted: &CertifiedKey<KeyPair>, dir: &TempDir) -> Node {
     let ca_file = dir.path().join("ca.pem");
     fs::write(&ca_file, trusted.cert.pem()).unwrap();
     let url = format!("https://localhost:{}", origin.port.number);
