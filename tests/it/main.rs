@@ -4,6 +4,7 @@ pub mod support;
 
 mod admin;
 mod answers;
+mod applications;
 mod cli;
 mod conditionals;
 mod config;
