@@ -72,7 +72,7 @@ purge.onsubmit = (event) => {
 async function carryOut(request) {
   // An edit meanwhile would discard the outcome, which may be a failure.
   const controls = [...purge.elements].filter((control) => !control.disabled);
-  controls.forEach((control) => (control.disabled = true));
+  for (const control of controls) control.disabled = true;
   await report("purged", async () => {
     const { confirmed, unconfirmed, queued } = await call("purge", request);
     const nodes = counted(confirmed.length + unconfirmed.length, "node", "nodes");
@@ -81,7 +81,7 @@ async function carryOut(request) {
       : element("strong", "good", `${request.soft ? "Marked stale" : "Purged"} on ${nodes}.`);
     return queued === undefined ? [outcome] : [outcome, element("p", "", `${counted(queued, "refresh", "refreshes")} queued.`)];
   });
-  controls.forEach((control) => (control.disabled = false));
+  for (const control of controls) control.disabled = false;
   purge.querySelector(".primary").focus();
   purge.dispatchEvent(new Event("purged"));
 }

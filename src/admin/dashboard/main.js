@@ -43,7 +43,7 @@ const status = poller({
     main.hidden = byId("pause").hidden = false;
     main.classList.remove("outdated");
     if (!paused) write("connection", "Live", "good");
-    if (returned) tables.forEach((poll) => poll());
+    if (returned) for (const poll of tables) poll();
   },
   fail(error) {
     main.classList.add("outdated");
@@ -52,7 +52,9 @@ const status = poller({
   },
 });
 
-const pollAll = () => [status, ...tables].forEach((poll) => poll());
+function pollAll() {
+  for (const poll of [status, ...tables]) poll();
+}
 
 function pause(wanted) {
   paused = wanted;
