@@ -18,8 +18,9 @@ def home(request):
 
 
 @cache_page(600)
+@cache_control(public=True)
 def opening_day(request, week):
-    """Follows the language cookie, although Django only says `Vary: Accept-Language`."""
+    """Is public and follows the language cookie, although Django only says `Vary: Accept-Language`."""
     return page(request, f"{gettext('Monday')} {week}")
 
 
