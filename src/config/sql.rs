@@ -174,7 +174,8 @@ impl SqlSettings {
             json_columns: self.json_columns.iter().map(|column| column.0.clone()).collect(),
             params,
         };
-        let sql = Sql::new(query, &route.path).ok_or_else(|| at.then("path").invalid("is not a valid path"))?;
+        let mut sql = Sql::new(query, &route.path).ok_or_else(|| at.then("path").invalid("is not a valid path"))?;
+        sql.null_response = route.null_response.clone();
         Ok(Route {
             sql: Some(sql.into()),
             cache: true,

@@ -1,5 +1,9 @@
 //! The rules of a route that a database answers: which requests fit it, and what they bind.
 
+mod decoding;
+mod exact;
+mod lexemes;
+mod lookups;
 mod params;
 mod statement;
 
@@ -9,8 +13,10 @@ use http::Method;
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::tags::{self, Template};
-use super::{Matched, Route, Router, Traits};
+use super::{Matched, NullResponse, Route, Router, Traits};
 
+pub use exact::ExactQuery;
+pub use lookups::{Lookup, Lookups};
 pub use params::{BadValue, Param, Shape, Values};
 pub use statement::{Dialect, Statement};
 
@@ -55,6 +61,8 @@ pub struct Query {
 #[derive(Debug)]
 pub struct Sql {
     pub query: Query,
+    /// The route's own, for an empty result that is not stored.
+    pub null_response: Option<NullResponse>,
     path: Template,
     /// Knows this route alone: `/posts/007` is this route's even where another one takes `/posts/7`.
     router: Router,
@@ -64,7 +72,8 @@ impl Sql {
     /// `None` if the path is not one that a route can have.
     pub fn new(query: Query, path: &str) -> Option<Sql> {
         let alone = [Route::default(), Route { path: path.into(), ..Default::default() }];
-        Some(Sql { query, path: Router::plain(path).0.parse().ok()?, router: Router::new(&alone).ok()? })
+        let path = Router::plain(path).0.parse().ok()?;
+        Some(Sql { query, null_response: None, path, router: Router::new(&alone).ok()? })
     }
 
     /// Nothing in a request's headers reaches the query, so none of them earns it a trip to the database.

@@ -61,6 +61,11 @@ impl Param {
         self.shape != Shape::Single
     }
 
+    /// Whether its values reach the database as the client spelt them.
+    pub fn is_text(&self) -> bool {
+        matches!(self.kind, ParamKind::Text | ParamKind::Pattern(_))
+    }
+
     /// The one spelling of a valid value.
     pub fn canonical<'a>(&self, value: Cow<'a, str>) -> Option<Cow<'a, str>> {
         // PostgreSQL's text cannot hold a NUL.
