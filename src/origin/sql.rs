@@ -4,23 +4,28 @@ mod listen;
 mod mysql;
 mod mysql_json;
 mod postgres;
+mod postgres_inspection;
 mod postgres_json;
 mod postgres_params;
 mod postgres_tls;
+mod postgres_transaction;
 mod rows;
+mod spelling;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::header::{self, HeaderValue};
 use http::{Response, StatusCode};
 
 use super::{Empty, Error};
 use crate::body::Body;
 use crate::config::{self, DatabaseUrl};
-use crate::policy::sql::{BadValue, Returns, Sql};
+use crate::policy::sql::{BadValue, Lookups, Param, Returns, Sql, Statement};
+use postgres_transaction::Hints;
 use rows::Rows;
+use spelling::Spelling;
 
 pub use listen::Listener;
 
@@ -28,6 +33,7 @@ pub use listen::Listener;
 const GRACE: Duration = Duration::from_millis(250);
 /// Finds connections whose server has vanished without a word.
 const KEEPALIVE: Duration = Duration::from_secs(30);
+const PLAIN_TEXT: HeaderValue = HeaderValue::from_static("text/plain; charset=utf-8");
 
 /// A pool. It connects when it is first asked.
 pub struct Database {
@@ -45,8 +51,30 @@ pub struct Query {
     sql: Arc<Sql>,
     database: Arc<Database>,
     entry_size: usize,
-    /// Which way of typing the parameters PostgreSQL last accepted.
-    typing: AtomicUsize,
+    lookups: Lookups,
+    hints: Hints,
+}
+
+/// A statement with the values to run it with.
+#[derive(Clone, Copy)]
+struct Call<'a> {
+    statement: &'a Statement,
+    params: &'a [Param],
+    /// The values of each of `params`. No value stands for NULL.
+    bindings: &'a [Vec<String>],
+}
+
+struct QueryResult {
+    json: Vec<u8>,
+    is_empty: bool,
+    /// What the server has told of each parameter's value.
+    spellings: Vec<Spelling>,
+}
+
+impl QueryResult {
+    fn new(rows: Rows, spellings: Vec<Spelling>) -> QueryResult {
+        QueryResult { is_empty: rows.is_empty(), json: rows.finish(), spellings }
+    }
 }
 
 /// Why a query gave no rows to send.
@@ -86,7 +114,8 @@ impl Database {
 
 impl Query {
     pub fn new(sql: Arc<Sql>, database: Arc<Database>, entry_size: usize) -> Query {
-        Query { sql, database, entry_size, typing: AtomicUsize::new(0) }
+        let lookups = Lookups::find(&sql.query, database.settings.server.dialect());
+        Query { sql, database, entry_size, lookups, hints: Hints::default() }
     }
 
     pub fn timeout(&self) -> Duration {
@@ -96,29 +125,46 @@ impl Query {
     /// Takes the target alone, so that no header can bear on an answer that every client will get.
     pub async fn answer(&self, target: &str) -> Result<Response<Body>, Error> {
         let Ok(bindings) = self.sql.bindings(target) else { return Ok(not_found()) };
-        let mut result = self.run(&bindings).await;
-        if matches!(result, Err(Fault::Outdated(_))) {
-            result = self.run(&bindings).await;
-        }
         let query = &self.sql.query;
-        match result {
-            Ok(rows) if rows.is_empty() && query.returns == Returns::One => Ok(not_found()),
-            Ok(rows) => Ok(json(rows)),
+        let call = Call { statement: &query.statement, params: &query.params, bindings: &bindings };
+        match self.run(call).await {
+            Ok(result) if spelling::may_store(self, call, &result).await => Ok(self.response(result)),
+            Ok(result) => Ok(self.unstored_response(result)),
             Err(Fault::Value(param)) if query.params[param].in_path => Ok(not_found()),
             Err(Fault::Value(param)) => {
                 let name = query.params[param].name.clone();
                 let bad = BadValue { name, cause: "is not a valid value of its type".into() };
-                Ok(nothing(StatusCode::BAD_REQUEST, format!("{bad}\n")))
+                Ok(nothing(StatusCode::BAD_REQUEST, PLAIN_TEXT, format!("{bad}\n").into()))
             }
             Err(Fault::Outdated(error) | Fault::Final(error)) => Err(error),
         }
     }
 
-    async fn run(&self, bindings: &[Vec<String>]) -> Result<Rows, Fault> {
-        match &self.database.driver {
-            Driver::Postgres(postgres) => postgres.run(self, bindings).await,
-            Driver::MySql(mysql) => mysql.run(self, bindings).await,
+    async fn run(&self, call: Call<'_>) -> Result<QueryResult, Fault> {
+        let attempt = async || match &self.database.driver {
+            Driver::Postgres(postgres) => postgres.run(self, call).await,
+            Driver::MySql(mysql) => {
+                Ok(QueryResult::new(mysql.run(self, call).await?, vec![Spelling::Unknown; call.params.len()]))
+            }
+        };
+        match attempt().await {
+            Err(Fault::Outdated(_)) => attempt().await,
+            result => result,
         }
+    }
+
+    fn response(&self, result: QueryResult) -> Response<Body> {
+        if result.is_empty && self.sql.query.returns == Returns::One { not_found() } else { json(result) }
+    }
+
+    fn unstored_response(&self, result: QueryResult) -> Response<Body> {
+        // The cache puts the route's `null_response` only into what it stores.
+        let mut response = match self.sql.null_response.as_ref().filter(|_| result.is_empty) {
+            Some(null) => nothing(null.status, null.content_type.clone(), null.body.clone()),
+            None => self.response(result),
+        };
+        response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        response
     }
 
     fn rows(&self) -> Rows {
@@ -132,29 +178,28 @@ fn unquoted(message: &str, quote: char) -> String {
     format!("{before}…{}", rest.rsplit_once(quote).map_or("", |(_, after)| after))
 }
 
-fn json(rows: Rows) -> Response<Body> {
-    let (empty, body) = (rows.is_empty(), rows.finish());
+fn json(QueryResult { json: body, is_empty, .. }: QueryResult) -> Response<Body> {
     let (length, hash) = (body.len(), blake3::hash(&body).to_hex());
     let mut response = Response::new(Body::from(body));
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
     headers.insert(header::CONTENT_LENGTH, length.into());
     headers.extend(HeaderValue::try_from(format!("\"{}\"", &hash[..32])).map(|tag| (header::ETAG, tag)));
-    if empty {
+    if is_empty {
         response.extensions_mut().insert(Empty);
     }
     response
 }
 
 fn not_found() -> Response<Body> {
-    nothing(StatusCode::NOT_FOUND, "not found\n".into())
+    nothing(StatusCode::NOT_FOUND, PLAIN_TEXT, "not found\n".into())
 }
 
-/// Becomes a null entry, so that asking again costs no query.
-fn nothing(status: StatusCode, text: String) -> Response<Body> {
-    let mut response = Response::new(Body::from(text));
+/// If it is stored it becomes a null entry, so that asking again costs no query.
+fn nothing(status: StatusCode, content_type: HeaderValue, body: Bytes) -> Response<Body> {
+    let mut response = Response::new(Body::from(body));
     *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    response.headers_mut().insert(header::CONTENT_TYPE, content_type);
     response.extensions_mut().insert(Empty);
     response
 }

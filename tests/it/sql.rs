@@ -4,4 +4,7 @@ mod caching;
 mod config;
 pub mod database;
 mod notifications;
+mod pgbouncer;
+mod pooling;
+mod spellings;
 mod values;

@@ -67,7 +67,7 @@ impl Listener {
     }
 
     /// Checks that notifications reach this connection while it is idle. A transaction pooler accepts `LISTEN`, and
-    /// then drops them. The probe comes from a second connection, because such a pooler does deliver a client's own.
+    /// then drops them. The probe comes from a second connection, because such a pooler may deliver a client's own.
     async fn probe(&mut self, postgres: &Postgres) -> Result<(), Error> {
         let payload = format!("{:x}", rand::random::<u128>());
         self.execute(&format!("LISTEN \"{PROBE_CHANNEL}\"")).await?;

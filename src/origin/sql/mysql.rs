@@ -7,7 +7,7 @@ use mysql_async::{Conn, Opts, OptsBuilder, Pool, PoolConstraints, PoolOpts, Row,
 use tokio::time::timeout;
 
 use super::mysql_json::Columns;
-use super::{Fault, GRACE, KEEPALIVE, Query, Rows, unquoted};
+use super::{Call, Fault, GRACE, KEEPALIVE, Query, Rows, unquoted};
 use crate::config::{self, Tls};
 use crate::origin::Error;
 use crate::policy::ParamKind;
@@ -92,21 +92,23 @@ impl MySql {
             settings.timeout.as_millis(),
         );
         let constraints = PoolConstraints::new(settings.pool, settings.pool).unwrap_or_default();
+        // A query can leave user variables, named locks and more in its session, even from within a view or a stored
+        // function. So the pool resets each connection that comes back, and runs `setup` again, before it lends it out.
+        let pool = PoolOpts::new().with_constraints(constraints).with_reset_connection(true);
         let options = OptsBuilder::from_opts(server.clone())
             .ssl_opts(ssl)
             .prefer_socket(false)
             .tcp_keepalive(Some(KEEPALIVE))
-            .stmt_cache_size(128)
             .setup(vec![session, "SET SESSION TRANSACTION READ ONLY".into()])
-            .pool_opts(PoolOpts::new().with_constraints(constraints).with_reset_connection(false));
+            .pool_opts(pool);
         Ok(MySql { pool: Pool::new(options) })
     }
 
-    pub(super) async fn run(&self, query: &Query, bindings: &[Vec<String>]) -> Result<Rows, Fault> {
+    pub(super) async fn run(&self, query: &Query, call: Call<'_>) -> Result<Rows, Fault> {
         let connection = timeout(query.timeout(), self.pool.get_conn()).await.map_err(|_| Error::Timeout)?;
         let mut connection = connection.map_err(|error| Error::Unreachable(error.to_string()))?;
         let started = Instant::now();
-        match timeout(query.timeout() + GRACE, read(&mut connection, query, bindings)).await {
+        match timeout(query.timeout() + GRACE, read(&mut connection, query, call)).await {
             // A function that the server's timeout interrupts may return a value as if nothing had happened.
             Ok(Ok(_)) if started.elapsed() >= query.timeout() => Err(Error::Timeout.into()),
             Ok(Err(Fault::Outdated(error))) => {
@@ -119,10 +121,11 @@ impl MySql {
     }
 }
 
-async fn read(connection: &mut Conn, query: &Query, bindings: &[Vec<String>]) -> Result<Rows, Fault> {
-    let (rules, mut values, mut unfit) = (&query.sql.query, Vec::new(), None);
-    let text = rules.statement.render(|slot| {
-        let (param, given) = (&rules.params[slot.param], &bindings[slot.param]);
+async fn read(connection: &mut Conn, query: &Query, call: Call<'_>) -> Result<Rows, Fault> {
+    let Call { statement, params, bindings } = call;
+    let (mut values, mut unfit) = (Vec::new(), None);
+    let text = statement.render(|slot| {
+        let (param, given) = (&params[slot.param], &bindings[slot.param]);
         match &given[..] {
             [] => values.push(Value::NULL),
             _ if param.is_list() && !slot.in_list => values.push(array(param, given)),
@@ -139,12 +142,12 @@ async fn read(connection: &mut Conn, query: &Query, bindings: &[Vec<String>]) ->
         return Err(Fault::Value(param));
     }
     let mut result = connection.exec_iter(text, values).await.map_err(fault)?;
-    let (columns, mut rows) = (Columns::new(result.columns_ref(), &rules.json_columns), query.rows());
+    let (columns, mut rows) = (Columns::new(result.columns_ref(), &query.sql.query.json_columns), query.rows());
     while let Some(row) = result.next().await.map_err(fault)? {
         rows.push(|json| columns.write(&row, json))?;
     }
     if connection.get_warnings() > 0 {
-        heed_warnings(connection, &rules.params, bindings).await?;
+        heed_warnings(connection, params, bindings).await?;
     }
     Ok(rows)
 }
@@ -158,8 +161,7 @@ async fn heed_warnings(connection: &mut Conn, params: &[Param], bindings: &[Vec<
             return Err(Error::Broken(format!("the result is not whole: {message} ({code})")).into());
         }
         let is_misread = |(param, values): (&Param, &Vec<String>)| {
-            matches!(param.kind, ParamKind::Text | ParamKind::Pattern(_))
-                && values.iter().any(|value| quotes(&message, value))
+            param.is_text() && values.iter().any(|value| quotes(&message, value))
         };
         if let Some(param) = params.iter().zip(bindings).position(is_misread).filter(|_| code == MISREAD) {
             return Err(Fault::Value(param));

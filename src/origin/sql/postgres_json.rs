@@ -10,7 +10,18 @@ use tokio_postgres::{Column, Row};
 
 use crate::body::BoxError;
 
+/// PostgreSQL numbers what users create from here on. Lower ids belong to what is built in.
+pub const FIRST_USER_OID: u32 = 16_384;
 const MICROS_PER_DAY: i64 = 86_400_000_000;
+
+/// How the server sends the rows.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Format {
+    /// Column by column, to be written as JSON here.
+    Columns,
+    /// Each row as one JSON object, which works for columns of any type.
+    Json,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Scalar {
@@ -48,15 +59,17 @@ impl<'a> FromSql<'a> for Raw<'a> {
 }
 
 impl Columns {
+    /// The ids of the types that are written here. All are built in, so the driver knows them without asking.
+    pub fn type_ids() -> impl Iterator<Item = u32> {
+        (0..FIRST_USER_OID).filter(|oid| Type::from_oid(*oid).is_some_and(|kind| Scalar::within(&kind).is_some()))
+    }
+
     /// `None` if a column's type is not one of those written here.
     pub fn new(columns: &[Column]) -> Option<Columns> {
         let field = |(index, column): (usize, &Column)| {
-            let (element, array) = match column.type_().kind() {
-                Kind::Array(element) => (element, true),
-                _ => (column.type_(), false),
-            };
+            let (scalar, array) = Scalar::within(column.type_())?;
             let key = format!("{}{}:", if index > 0 { "," } else { "" }, serde_json::Value::from(column.name()));
-            Some(Field { key, scalar: Scalar::of(element)?, array })
+            Some(Field { key, scalar, array })
         };
         columns.iter().enumerate().map(field).collect::<Option<_>>().map(Columns)
     }
@@ -95,6 +108,14 @@ fn padded(json: &mut Vec<u8>, number: i64, width: usize) {
 }
 
 impl Scalar {
+    /// The scalar that a column holds, and whether it holds an array of them.
+    fn within(kind: &Type) -> Option<(Scalar, bool)> {
+        match kind.kind() {
+            Kind::Array(element) => Some((Scalar::of(element)?, true)),
+            _ => Some((Scalar::of(kind)?, false)),
+        }
+    }
+
     fn of(kind: &Type) -> Option<Scalar> {
         Some(match *kind {
             Type::BOOL => Scalar::Bool,
@@ -108,7 +129,6 @@ impl Scalar {
             Type::DATE => Scalar::Date,
             Type::TIMESTAMP => Scalar::Timestamp { zoned: false },
             Type::TIMESTAMPTZ => Scalar::Timestamp { zoned: true },
-            _ if matches!(kind.kind(), Kind::Enum(_)) => Scalar::Text,
             _ => return None,
         })
     }

@@ -1,7 +1,7 @@
 //! Parameters for PostgreSQL. They are sent as text, so that the server reads each as whatever type it needs.
 
 use bytes::BytesMut;
-use tokio_postgres::types::{Format, IsNull, Kind, ToSql, Type, to_sql_checked};
+use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
 
 use crate::body::BoxError;
 use crate::policy::ParamKind;
@@ -33,17 +33,6 @@ impl Typing {
         };
         if param.is_list() { list } else { single }
     }
-}
-
-/// Whether a value that the server will read as an integer is spelt in any but the one way. The server would take
-/// `007` for 7, and a purge of 7 would miss the entry and its tags.
-pub fn has_alias(param: &Param, values: &[String], kind: &Type) -> bool {
-    let kind = match kind.kind() {
-        Kind::Array(element) if param.is_list() => element,
-        _ => kind,
-    };
-    let is_plain = |value: &String| ParamKind::Int.canonical(value.into()).is_some_and(|plain| plain == **value);
-    matches!(*kind, Type::INT2 | Type::INT4 | Type::INT8) && !values.iter().all(is_plain)
 }
 
 /// A value in PostgreSQL's text format.

@@ -46,8 +46,8 @@ fn is_root() -> bool {
     tempfile::tempfile().unwrap().metadata().unwrap().uid() == 0
 }
 
-/// PostgreSQL refuses to run as root.
-fn program(name: &str, dir: &Path) -> Command {
+/// PostgreSQL and PgBouncer refuse to run as root.
+pub fn program(name: &str, dir: &Path) -> Command {
     let versions =
         fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten().map(|entry| entry.path().join("bin"));
     let found =
@@ -60,7 +60,7 @@ fn program(name: &str, dir: &Path) -> Command {
     command
 }
 
-fn hand_over(dir: &Path) {
+pub fn hand_over(dir: &Path) {
     if is_root() {
         run(Command::new("chown").args(["-R", &format!("{NOBODY}:{NOBODY}")]).arg(dir));
     }

@@ -99,16 +99,21 @@ fn a_list_is_spelt_as_postgres_itself_would_spell_it() {
     database.sql("ALTER ROLE app SET timezone = 'Asia/Tokyo'");
     let node = database.node(
         "defaults: {ttl: 1m}\nroutes:
-  - {path: /all, sql: {query: 'SELECT * FROM t ORDER BY n', returns: many}}
   - {path: /rare, sql: {query: \"SELECT interval '1 day' AS i, 1e300::float8 AS f\", returns: many}}
   - {path: /wide, sql: {query: 'SELECT 1e300::float8 AS f', returns: many}}",
     );
-    let (sent, expected) = (node.get("/all").text(), database.sql("SELECT row_to_json(t) FROM t ORDER BY n"));
-    let mut rest = &sent[..];
-    for row in expected.split('\n') {
-        rest = rest[1..].strip_prefix(row).unwrap_or_else(|| panic!("expected {row}\ngot {rest:.600}"));
+    // The server writes the JSON of a result with an enum. Without one, herdgate does.
+    for change in ["SELECT", "ALTER TABLE t DROP m"] {
+        database.sql(change);
+        let node =
+            database.node("routes: [{path: /all, ttl: 1m, sql: {query: 'SELECT * FROM t ORDER BY n', returns: many}}]");
+        let (sent, expected) = (node.get("/all").text(), database.sql("SELECT row_to_json(t) FROM t ORDER BY n"));
+        let mut rest = &sent[..];
+        for row in expected.split('\n') {
+            rest = rest[1..].strip_prefix(row).unwrap_or_else(|| panic!("expected {row}\ngot {rest:.600}"));
+        }
+        assert_eq!(rest, "]");
     }
-    assert_eq!(rest, "]");
     assert_eq!(node.get("/rare").json(), json!([{"i": "1 day", "f": 1e300}]));
     assert_eq!(node.get("/wide").json(), json!([{"f": 1e300}]));
 }
