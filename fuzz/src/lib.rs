@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, StatusCode};
-use policy::{Answer, Entry, Moment, Read, Refusal, Request, Route, Time, Traits};
+use policy::{Answer, CredentialMode, Entry, Moment, Read, Refusal, Request, Route, Time, Traits};
 pub use product::policy;
 
 pub const NOW: Time = Time(1 << 40);
@@ -27,9 +27,10 @@ pub fn fields(names: &[&'static str], data: &[u8]) -> HeaderMap {
     headers
 }
 
-/// What becomes of a 200 with these headers, on a route that has no rules.
+/// What becomes of a 200 with these headers, on a route whose only rule is `credentials: public`.
 pub fn admit(headers: &HeaderMap, signed_in: bool) -> Result<Entry, Refusal> {
-    let route = Route { cache: true, entry_size: 1 << 20, jitter: 0.1, ..Route::default() };
+    let mut route = Route { cache: true, entry_size: 1 << 20, jitter: 0.1, ..Route::default() };
+    route.credentials.mode = CredentialMode::Public;
     let mut request = Request::default();
     request.headers.insert("host", HeaderValue::from_static("shop.test"));
     if signed_in {

@@ -166,7 +166,7 @@ impl Top {
 
 #[derive(clap::Args, Serialize)]
 #[command(after_help = "\
-When a GET has no usable entry, the node asks the origin once and stores nothing.
+When a GET has no usable entry, the node asks the origin and stores nothing. A write is never sent.
 
 Examples:
   herdgate explain https://shop.example/products/42

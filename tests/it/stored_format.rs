@@ -7,7 +7,9 @@ use bytes::Bytes;
 use herdgate::config::Source;
 use herdgate::fleet::{Reached, Record};
 use herdgate::policy::stored::{self, Summary};
-use herdgate::policy::{Entry, Job, Position, Purge, Read, Request, Selector, State, Time, Traits, Vary};
+use herdgate::policy::{Entry, Job, Position, Purge, Read, Request, Scope, Selector, State, Time, Traits, Vary};
+
+use crate::support::{Fleet, Origin, Reply, Resp};
 
 const ENTRY: &[u8] = include_bytes!("../fixtures/format-1/entry.bin");
 const SUMMARY: &[u8] = include_bytes!("../fixtures/format-1/summary.bin");
@@ -123,4 +125,45 @@ fn requests_keep_their_ids() {
         ]
     );
     assert_eq!(Selector::place("/search?page=2"), 4_382_645_791_200_837_726);
+}
+
+/// A node of format 1 must read these as the nearest thing that it knows, and not as a purge of everything.
+#[test]
+fn records_of_format_2_only_add_fields() {
+    let long = format!("/{}", "x".repeat(2000));
+    for (target, added, nearest) in [
+        ("/a?b=1", "queries", Selector::url("shop.test", "/a?b=1")),
+        (&long, "digest", Selector::prefix("shop.test", &long[..1024])),
+    ] {
+        let purge = Purge { selector: Selector::written("shop.test", target), soft: false };
+        let mut json = serde_json::to_value(&purge).unwrap();
+        assert_eq!(serde_json::from_value::<Purge>(json.clone()).unwrap(), purge);
+        json.as_object_mut().unwrap().remove(added).unwrap();
+        assert_eq!(serde_json::from_value::<Purge>(json).unwrap().selector, nearest);
+    }
+}
+
+#[test]
+fn entries_of_format_1_are_served_unless_they_show_a_credential() {
+    let origin = Origin::start(|call| match call.target.as_str() {
+        "/app.css" => Reply::ok().cache("public, max-age=600").header("Content-Type", "text/css"),
+        _ => Reply::ok(),
+    });
+    let yaml = "{defaults: {ttl: 10m}, routes: [{path: /shared, credentials: share}]}";
+    let mut fleet = Fleet::start(1, &origin, yaml);
+    let signed_in = [("Cookie", "sid=1")];
+    ["/page", "/app.css"].iter().for_each(|target| drop(fleet[0].get(target)));
+    fleet[0].get_with("/shared", &signed_in);
+    fleet.redis.await_entries(3);
+    for key in fleet.redis.keys("*:stale") {
+        let Resp::Bytes(value) = fleet.redis.run(&["GET", &key]) else { panic!("{key} is gone") };
+        let id = key.rsplit(':').nth(1).unwrap().parse().unwrap();
+        let (mut entry, stamp) = stored::decode(&value, id, Time(0)).unwrap();
+        entry.audience.scope = Scope::Unrecorded;
+        fleet.redis.run(&[b"SET", key.as_bytes(), &stored::encode(&entry, stamp), b"KEEPTTL"]);
+    }
+    let new = fleet.add("");
+
+    let clients = [("/page", &[][..]), ("/app.css", &signed_in), ("/page", &[("X-Flavour", "red")]), ("/shared", &[])];
+    assert_eq!(clients.map(|(target, headers)| fleet[new].get_with(target, headers).text()), ["v1", "v1", "v2", "v2"]);
 }
