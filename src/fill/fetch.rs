@@ -144,7 +144,7 @@ impl Fill {
         admitted: &Result<Entry, Refusal>,
     ) -> Option<Failure> {
         let status = match admitted {
-            Err(Refusal::Errors) if self.has_fallback() => StatusCode::BAD_GATEWAY,
+            Err(Refusal::Errors) if status.is_success() && self.has_fallback() => StatusCode::BAD_GATEWAY,
             _ if is_failure(status) && (admitted.is_err() || self.has_fallback()) => status,
             _ => return None,
         };

@@ -26,12 +26,11 @@ impl Fill {
     pub fn must_inspect(&self, status: StatusCode, admitted: &Result<Entry, Refusal>) -> bool {
         let request = &self.order.read.request;
         (request.method == Method::POST || graphql::may_be_in_url(request))
-            && status.is_success()
             && self.order.lane.route.sql.is_none()
             && match admitted {
                 Ok(_) => true,
                 Err(Refusal::Stream | Refusal::TooLarge) => false,
-                Err(_) => self.has_fallback(),
+                Err(_) => status.is_success() && self.has_fallback(),
             }
     }
 
