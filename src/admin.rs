@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::body::Body;
 use crate::config::{self, Address};
-use crate::fleet::Unavailable;
+use crate::machine::Unavailable;
 use crate::policy::Priority;
 use crate::proxy::Proxy;
 use crate::purge::{PurgeRequest, Purged, Source};

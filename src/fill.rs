@@ -29,13 +29,13 @@ use crate::memory::Memory;
 
 pub use flight::{CameFrom, Cause, Failure, Flight, Joined, Order, Outcome, Own};
 pub use limits::{Overloaded, Urgency};
-pub use site::{Lane, Resolved, Site};
+pub use site::{LiveConfig, LiveRoute, Resolved};
 pub use stream::{Reader, Stream};
 pub use unique_headers::UniqueHeaders;
 
 /// All that a node caches with.
 pub struct Cache {
-    pub site: ArcSwap<Site>,
+    pub site: ArcSwap<LiveConfig>,
     pub memory: Memory,
     /// `None` on a single node. Most callers want [`Cache::fleet`].
     pub redis: Option<Arc<Fleet>>,
@@ -49,7 +49,7 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub fn new(site: Site, redis: Option<Fleet>) -> Cache {
+    pub fn new(site: LiveConfig, redis: Option<Fleet>) -> Cache {
         Cache {
             memory: Memory::new(site.config.max_memory),
             buffers: stream::Budget::new(site.config.max_memory / 2),

@@ -28,24 +28,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 
 use crate::config;
+use crate::machine::{Roster, Unavailable};
 use heat::Heat;
 use keys::Keys;
 use link::Link;
-use roster::Roster;
 
-pub use entries::{Ending, Found, Lease, Lookup, Stored};
+pub use entries::Lease;
 pub use index::Search;
 pub use jobs::Claim;
 pub use limits::{Tallying, Ticket};
-pub use log::{Logged, Reached, Record};
 pub use rankings::RANKED_PER_MINUTE;
 pub use replicas::Replica;
-pub use roster::Report;
-
-/// Redis did not answer, or refused. The cause has been logged.
-#[derive(Clone, Copy, Debug, thiserror::Error)]
-#[error("Redis is not available")]
-pub struct Unavailable;
 
 pub type Result<T> = std::result::Result<T, Unavailable>;
 
@@ -64,7 +57,7 @@ pub struct Fleet {
     keys: Keys,
     /// Whether this node has caught up with the purge log, and so can judge what it finds in Redis.
     joined: AtomicBool,
-    roster: Mutex<Roster>,
+    pub roster: Mutex<Roster>,
     heat: Mutex<Heat>,
 }
 

@@ -14,6 +14,7 @@
 //! | [`fill`] | one fetch per key: flight, lease, origin limits |
 //! | [`origin`] | fetching |
 //! | [`fleet`] | everything in Redis |
+//! | [`machine`] | the fill and the purge log as state machines, with no I/O |
 //! | [`memory`] | this node's entries, and its table of purges |
 //! | [`metrics`], [`events`], [`clock`], [`body`], [`pages`], [`tls`] | what the modules above share |
 //! | [`config`] | YAML and flags in, validated rules out |
@@ -30,6 +31,7 @@ pub mod config;
 mod events;
 mod fill;
 pub mod fleet;
+pub mod machine;
 mod memory;
 mod metrics;
 mod origin;

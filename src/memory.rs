@@ -1,6 +1,6 @@
 //! This node's tier of the cache, and what it knows of purges.
 
-mod marks;
+mod purge_table;
 mod purges;
 
 use std::sync::Arc;
@@ -152,8 +152,8 @@ impl Memory {
 
     /// Lets other lists of languages find an entry that is in their first choice.
     pub fn note_language(&self, read: &Read, entry: &Entry) {
-        if entry.id != read.key && entry.facts.shareable && !entry.facts.null {
-            let vary = self.vary(entry.about().vary);
+        if entry.id != read.key && entry.meta.shareable && !entry.meta.null {
+            let vary = self.vary(entry.descriptor().vary);
             if let Some(language) = vary.chosen_language(entry, read) {
                 self.entries.entry(vary.id_in_language(read, language)).or_insert(Slot::SameLanguage(entry.id));
             }
@@ -183,14 +183,14 @@ impl Memory {
 
     /// Stores the answer to a request whose key, before Vary, is `key`.
     pub fn store(&self, key: Id, entry: &Arc<Entry>, now: Time) {
-        let (own, other) = if entry.facts.null { (&self.nulls, &self.entries) } else { (&self.entries, &self.nulls) };
-        if entry.facts.null {
+        let (own, other) = if entry.meta.null { (&self.nulls, &self.entries) } else { (&self.entries, &self.nulls) };
+        if entry.meta.null {
             self.has_nulls.store(true, Relaxed);
         }
         own.insert(entry.id, Slot::Entry(entry.clone()));
         forget(other, entry.id);
         if entry.id != key {
-            let names = entry.about().vary;
+            let names = entry.descriptor().vary;
             if !matches!(self.get(key), Some(Slot::Varies(known)) if known.as_str() == names) {
                 own.insert(key, Slot::Varies(self.vary(names)));
                 forget(other, key);
@@ -201,15 +201,15 @@ impl Memory {
 
     /// Drops this very entry, and not a later one under its id.
     pub fn retire(&self, entry: &Entry) {
-        let cache = if entry.facts.null { &self.nulls } else { &self.entries };
+        let cache = if entry.meta.null { &self.nulls } else { &self.entries };
         cache.entry(entry.id).and_compute_with(|slot| match slot.as_ref().map(moka::Entry::value) {
-            Some(Slot::Entry(held)) if held.facts.version == entry.facts.version => Op::Remove,
+            Some(Slot::Entry(held)) if held.meta.version == entry.meta.version => Op::Remove,
             _ => Op::Nop,
         });
     }
 
     fn recoded_id(entry: &Entry) -> Id {
-        Id::of(&[entry.id.as_bytes(), &entry.facts.version.to_le_bytes()])
+        Id::of(&[entry.id.as_bytes(), &entry.meta.version.to_le_bytes()])
     }
 
     /// The entry in its other coding: `None` until [`Memory::recode`] has run, then what that gave.
@@ -253,17 +253,17 @@ impl Memory {
         // The queue is told of the first. If it is full, that hit goes uncounted.
         if before == 0
             && (self.unreported.is_full()
-                || self.unreported.push((entry.encoded_about().into(), Arc::downgrade(entry))).is_err())
+                || self.unreported.push((entry.encoded_descriptor().into(), Arc::downgrade(entry))).is_err())
         {
             entry.take_hits();
         }
         before
     }
 
-    /// The hits since the last call, each count with the encoded [`crate::policy::About`] of its entry.
+    /// The hits since the last call, each count with the encoded [`crate::policy::Descriptor`] of its entry.
     pub fn take_hits(&self) -> impl Iterator<Item = (Box<[u8]>, u32)> {
         let unreported = std::iter::from_fn(|| self.unreported.pop()).take(self.unreported.len());
-        unreported.map(|(about, entry)| (about, entry.upgrade().map_or(1, |entry| entry.take_hits())))
+        unreported.map(|(descriptor, entry)| (descriptor, entry.upgrade().map_or(1, |entry| entry.take_hits())))
     }
 
     pub fn note_listing(&self, entry: &Entry, now: Time) {

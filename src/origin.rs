@@ -28,7 +28,7 @@ pub enum Origin {
     Absent,
 }
 
-/// Marks a response that found nothing, so that it becomes a null entry.
+/// PurgeTable a response that found nothing, so that it becomes a null entry.
 #[derive(Clone, Copy)]
 pub struct Empty;
 

@@ -1,6 +1,5 @@
 //! The rules of caching, with no I/O, clock or lock: time and randomness are arguments.
 
-mod about;
 mod admit;
 mod audience;
 mod blame;
@@ -9,10 +8,12 @@ mod client;
 pub mod coding;
 pub mod conditional;
 mod credentials;
+mod descriptor;
 mod directives;
 mod entry;
 mod expiry;
 pub mod fields;
+mod flags;
 mod freshness;
 pub mod graphql;
 mod header_table;
@@ -35,19 +36,19 @@ pub mod tags;
 #[cfg(test)]
 mod testing;
 mod time;
-mod traits;
 mod url;
 mod vary;
 pub mod window;
 
-pub use about::About;
 pub use admit::{Answer, Moment, Refusal, admit, blames_request, is_failure};
 pub use audience::{Access, Audience, Difference, Scope};
 pub use blame::Blame;
 pub use classes::{Cookie, CookieClass, HeaderClass};
 pub use client::comes_from;
 pub use credentials::{CredentialMode, Credentials};
+pub use descriptor::Descriptor;
 pub use entry::{Entry, Listing, State};
+pub use flags::{Bypass, Malformed, RequestFlags};
 pub use job::{Job, Priority};
 pub use key::Id;
 pub use names::{NameList, NamePattern};
@@ -57,6 +58,5 @@ pub use request::Request;
 pub use route::{Counted, KeyRules, NullResponse, ParamKind, RateLimit, RateLimitBy, Replicas, Route, WritePurge};
 pub use router::{Matched, Router};
 pub use time::Time;
-pub use traits::{Bypass, Malformed, Traits};
 pub use url::{Url, UrlError, expand_ranges};
 pub use vary::Vary;

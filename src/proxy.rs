@@ -21,10 +21,10 @@ use hyper::body::Body as _;
 use hyper::upgrade::OnUpgrade;
 
 use crate::body::Body;
-use crate::fill::{Cache, Lane, Site};
+use crate::fill::{Cache, LiveConfig, LiveRoute};
 use crate::fleet::Tallying;
 use crate::metrics::{METRICS, Served};
-use crate::policy::{Bypass, Counted, Job, Read, Request, Traits, Url};
+use crate::policy::{Bypass, Counted, Job, Read, Request, RequestFlags, Url};
 use crate::purge::Purger;
 use crate::refresh::Refreshes;
 use crate::{clock, origin};
@@ -46,10 +46,10 @@ pub enum Handled {
 }
 
 /// A request that cannot be answered on the spot.
-struct Visit {
+struct Exchange {
     proxy: Arc<Proxy>,
-    site: Arc<Site>,
-    lane: Arc<Lane>,
+    site: Arc<LiveConfig>,
+    lane: Arc<LiveRoute>,
     started: Instant,
 }
 
@@ -63,10 +63,10 @@ impl Proxy {
             Err(malformed) => return Handled::Now(self.reject(Rejection::Malformed(malformed))),
         };
         let resolved = site.resolve(&mut request, !body.is_end_stream());
-        let (lane, traits) = (resolved.lane, resolved.traits);
+        let (lane, flags) = (resolved.lane, resolved.flags);
         let rejection = if request.target().len() > Url::LONGEST_TARGET {
             Some(Rejection::UrlTooLong)
-        } else if traits.via && origin::has_looped(&request.headers) {
+        } else if flags.via && origin::has_looped(&request.headers) {
             Some(Rejection::Loop)
         } else {
             resolved.unfit.filter(|_| !purge_method::is_purge(&request.method)).map(Rejection::from)
@@ -75,16 +75,16 @@ impl Proxy {
             return Handled::Now(finish(lane, Reply::rejected(rejection), started));
         }
 
-        let visit = || Visit { proxy: self.clone(), site: Arc::clone(&site), lane: lane.clone(), started };
+        let visit = || Exchange { proxy: self.clone(), site: Arc::clone(&site), lane: lane.clone(), started };
         let counts_hits = lane.route.rate_limits.iter().any(|limit| limit.count == Counted::Requests);
-        if traits.bypass.is_some() || request.method == Method::POST || counts_hits {
+        if flags.bypass.is_some() || request.method == Method::POST || counts_hits {
             let visit = visit();
             return Handled::Later(Box::pin(async move {
-                finish(&visit.lane, visit.admit(request, traits, body, upgrade).await, started)
+                finish(&visit.lane, visit.admit(request, flags, body, upgrade).await, started)
             }));
         }
 
-        let (mut read, now) = (Read::new(request, traits, Bytes::new(), &lane.route), clock::at(started));
+        let (mut read, now) = (Read::new(request, flags, Bytes::new(), &lane.route), clock::at(started));
         let found = self.cache.memory.find_alike(&mut read, &lane.route, now);
         if let Some((response, served)) = self.hit_now(&site, lane, &mut read, &found, now) {
             lane.metrics.count(served, started);
@@ -102,7 +102,7 @@ impl Proxy {
     }
 }
 
-fn finish(lane: &Lane, reply: Reply, started: Instant) -> Response<Body> {
+fn finish(lane: &LiveRoute, reply: Reply, started: Instant) -> Response<Body> {
     let Reply { mut response, status, served } = reply;
     if let (Status::Own(reason), Served::Rejected) = (status, served) {
         METRICS.rejections.with_label_values(&[lane.route.name.as_str(), reason]).inc();
@@ -112,18 +112,18 @@ fn finish(lane: &Lane, reply: Reply, started: Instant) -> Response<Body> {
     response
 }
 
-impl Visit {
+impl Exchange {
     /// Applies the rate limits that come before the cache, then reads, writes or passes.
     async fn admit(
         &self,
         mut request: Request,
-        mut traits: Traits,
+        mut flags: RequestFlags,
         mut body: Body,
         upgrade: Option<OnUpgrade>,
     ) -> Reply {
         let (cache, route) = (&self.proxy.cache, &self.lane.route);
         // Anyone can claim to be the kubelet, but only a request that came straight here may be believed.
-        if traits.bypass == Some(Bypass::Probe)
+        if flags.bypass == Some(Bypass::Probe)
             && request.method.is_safe()
             && !request.headers.contains_key("x-forwarded-for")
             && cache.spares_probe(&self.lane, &request)
@@ -137,24 +137,24 @@ impl Visit {
             return Box::pin(self.purge(&request)).await;
         }
         let mut keyed = None;
-        if request.method == Method::POST && !traits.writes(&request.method, route) {
+        if request.method == Method::POST && !flags.writes(&request.method, route) {
             match Box::pin(tokio::time::timeout(self.lane.timeout(), gather(body))).await {
                 Ok(Gathered::Whole(whole)) => (keyed, body) = (Some(whole.clone()), whole.into()),
                 Ok(Gathered::TooLarge(all)) => body = all,
                 Ok(Gathered::Broken) | Err(_) => return Reply::rejected(Rejection::Body),
             }
-            traits.scan_body(&request, keyed.as_deref());
+            flags.scan_body(&request, keyed.as_deref());
         }
-        let writes = traits.writes(&request.method, route);
+        let writes = flags.writes(&request.method, route);
         if writes && let Err(wait) = cache.charge(&self.lane, &request, Counted::Writes, Tallying::Take).await {
             return Reply::rejected(Rejection::RateLimit(wait));
         }
-        if traits.bypass.is_some() && preconditions::has_weak_tag(&request) {
+        if flags.bypass.is_some() && preconditions::has_weak_tag(&request) {
             Box::pin(self.restore_strong_tags(&mut request)).await;
         }
-        let status = match traits.bypass {
+        let status = match flags.bypass {
             None => {
-                return Box::pin(self.read(Read::new(request, traits, keyed.unwrap_or_default(), route).into(), None))
+                return Box::pin(self.read(Read::new(request, flags, keyed.unwrap_or_default(), route).into(), None))
                     .await;
             }
             Some(Bypass::Method) => Status::Method,

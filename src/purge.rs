@@ -19,7 +19,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::events::{self, Kind};
 use crate::fill::Cache;
-use crate::fleet::{Fleet, Record, Report, Unavailable};
+use crate::fleet::Fleet;
+use crate::machine::{Confirmations, HeartbeatReply, LogRecord, Unavailable};
 use crate::memory::Pending;
 use crate::metrics::METRICS;
 use crate::policy::{Position, Purge};
@@ -43,13 +44,6 @@ pub enum Source {
     Write,
     Database,
     Fleet,
-}
-
-/// The members that have applied a purge, and those that have not said so.
-#[derive(Debug, Default, serde::Serialize)]
-pub struct Confirmations {
-    pub confirmed: Vec<String>,
-    pub unconfirmed: Vec<String>,
 }
 
 pub struct Purger {
@@ -105,11 +99,11 @@ impl Purger {
         let started = Instant::now();
         let mut logged = self.log(fleet, purges.clone(), pending, false).await?;
         for polls in 0_u32.. {
-            let Ok(beat) = fleet.beat(self.report(), true).await else { break };
+            let Ok(beat) = self.heartbeat(fleet, true).await else { break };
             if beat.head.epoch != logged.epoch {
                 logged = self.log(fleet, purges.clone(), self.cache.memory.purges.apply_local(&purges), false).await?;
             }
-            if fleet.confirmations(logged).1.is_empty() {
+            if fleet.roster.lock().confirmations(logged).unconfirmed.is_empty() {
                 METRICS.purge_lag.observe(started.elapsed().as_secs_f64());
                 break;
             }
@@ -121,8 +115,7 @@ impl Purger {
                 sleep(started.elapsed() / 8).await;
             }
         }
-        let (confirmed, unconfirmed) = fleet.confirmations(logged);
-        Ok(Confirmations { confirmed, unconfirmed })
+        Ok(fleet.roster.lock().confirmations(logged))
     }
 
     fn apply(&self, purges: &[Purge], source: Source) -> Pending {
@@ -139,7 +132,7 @@ impl Purger {
         pending: Pending,
         urgent: bool,
     ) -> Result<Position, Unavailable> {
-        let records: Vec<_> = purges.iter().cloned().map(Record::Purge).collect();
+        let records: Vec<_> = purges.iter().cloned().map(LogRecord::Purge).collect();
         let logged = if fleet.is_up() {
             fleet.append(&records, self.cache.memory.purges.position(), urgent).await
         } else {
@@ -168,15 +161,19 @@ impl Purger {
         Ok(position)
     }
 
-    fn report(&self) -> Report {
-        Report { applied: self.cache.memory.purges.position(), has_unlisted: self.cache.memory.has_unlisted() }
+    async fn heartbeat(&self, fleet: &Fleet, wants_list: bool) -> Result<HeartbeatReply, Unavailable> {
+        let (memory, asked) = (&self.cache.memory, crate::clock::now());
+        let heartbeat =
+            fleet.roster.lock().heartbeat(memory.purges.position(), memory.has_unlisted(), wants_list, asked);
+        fleet.heartbeat(heartbeat).await.inspect(|reply| fleet.roster.lock().update(&reply.members, asked))
     }
 
     /// Logs what is still unlogged, and ends this node's membership.
     pub async fn leave(&self) {
         if let Some(fleet) = self.cache.fleet() {
             self.flush(fleet).await;
-            let _ = fleet.leave(self.report()).await;
+            fleet.roster.lock().leave();
+            let _ = self.heartbeat(fleet, false).await;
         }
     }
 }

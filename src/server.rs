@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::admin::Admin;
 use crate::config::{Address, Config, Source};
-use crate::fill::{Cache, Site};
+use crate::fill::{Cache, LiveConfig};
 use crate::fleet::Fleet;
 use crate::proxy::Proxy;
 use crate::purge::Purger;
@@ -49,13 +49,13 @@ pub struct Server {
 }
 
 /// Everything that can be wrong with a config, short of binding its addresses. Needs a runtime.
-pub fn prepare(config: Config) -> anyhow::Result<Site> {
+pub fn prepare(config: Config) -> anyhow::Result<LiveConfig> {
     config.redis.as_ref().map(Fleet::check).transpose()?;
-    Site::new(config, None)
+    LiveConfig::new(config, None)
 }
 
 impl Server {
-    pub fn bind(site: Site) -> anyhow::Result<Server> {
+    pub fn bind(site: LiveConfig) -> anyhow::Result<Server> {
         let config = &site.config;
         let bind = |key, address| Listener::bind(address).with_context(|| format!("{key}: cannot listen on {address}"));
         let (listener, admin_listener) = (bind("listen", &config.listen)?, bind("admin.listen", &config.admin.listen)?);

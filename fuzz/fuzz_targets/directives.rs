@@ -20,8 +20,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         return assert!(signed_in.is_err(), "credentials made it storable");
     };
     assert!(says(&["max-age", "s-maxage", "no-cache"]) || headers.contains_key("expires"), "a lifetime was guessed");
-    assert_eq!(signed_in.is_ok(), entry.facts.public);
-    assert!(!entry.facts.public || says(&["public", "s-maxage"]));
+    assert_eq!(signed_in.is_ok(), entry.meta.public);
+    assert!(!entry.meta.public || says(&["public", "s-maxage"]));
     assert!(entry.fresh_until() <= NOW + LONGEST && entry.fresh_until() <= entry.expires());
     assert!(NOW < entry.expires() && entry.expires() <= NOW + LONGEST * 2);
 

@@ -22,7 +22,7 @@ fn serve(entry: &Entry) {
     assert!(entry.fresh_until() <= entry.expires());
     assert!(!entry.is_usable(entry.expires()) && !entry.serves_on_error(entry.expires()), "it outlives its key");
     let _ = (entry.age(NOW), entry.state(NOW), entry.claim_refresh(NOW), coding::recode(entry, 4096));
-    let _ = (Vary::parse(entry.about().vary), Job::for_entry(&entry.about()).map(|job| job.request()));
+    let _ = (Vary::parse(entry.descriptor().vary), Job::for_entry(&entry.descriptor()).map(|job| job.request()));
     let (copy, _) = stored::decode(&stored::encode(entry, Position::default()), entry.id, entry.expires()).unwrap();
     assert_eq!((copy.headers(), &copy.body), (entry.headers(), &entry.body));
     assert!(Summary::decode(&Summary::of(entry, Position::default(), NOW, 0).encode()).is_some());
@@ -30,7 +30,7 @@ fn serve(entry: &Entry) {
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let (id, sample) = &*SAMPLE;
-    let _ = Summary::decode(&sealed(data)).map(|summary| summary.about().url());
+    let _ = Summary::decode(&sealed(data)).map(|summary| summary.descriptor().url());
 
     // The input is spliced into a good value, so that most of it gets past the format and the id.
     let [at, removed, inserted @ ..] = data else { return };

@@ -16,7 +16,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     match admit(&headers, false) {
         Err(refusal) => assert_eq!(refusal, Refusal::Tags),
         Ok(entry) => {
-            let tags = entry.about().tags;
+            let tags = entry.descriptor().tags;
             assert!(tags.len() <= MOST && tags.iter().all(|tag| (1..=LONGEST).contains(&tag.len())));
             let lines = |name| headers.get_all(name).into_iter().map(|line| str::from_utf8(line.as_bytes()).unwrap());
             let keys = lines("surrogate-key").flat_map(str::split_ascii_whitespace);

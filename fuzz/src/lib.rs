@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, StatusCode};
-use policy::{Answer, CredentialMode, Entry, Moment, Read, Refusal, Request, Route, Time, Traits};
+use policy::{Answer, CredentialMode, Entry, Moment, Read, Refusal, Request, Route, Time, RequestFlags};
 pub use product::policy;
 
 pub const NOW: Time = Time(1 << 40);
@@ -36,8 +36,8 @@ pub fn admit(headers: &HeaderMap, signed_in: bool) -> Result<Entry, Refusal> {
     if signed_in {
         request.headers.insert("authorization", HeaderValue::from_static("Bearer ann"));
     }
-    let traits = Traits::scan(&request, &route, false);
-    let read = Read::new(request, traits, Bytes::new(), &route);
+    let flags = RequestFlags::scan(&request, &route, false);
+    let read = Read::new(request, flags, Bytes::new(), &route);
     let wall = SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000);
     let at = Moment { now: NOW, wall, took: Duration::from_millis(20), random: 0x1234_5678_9abc_def0 };
     let answer = Answer { status: StatusCode::OK, headers, empty: false, offered_gzip: true, as_sent: false };

@@ -118,7 +118,7 @@ impl Admin {
         let started = Instant::now();
         let count = |(entries, counts): &mut (u32, HashMap<String, u64>), summary: Summary| {
             *entries += 1;
-            summary.about().tags.into_iter().for_each(|tag| *counts.entry(tag.into()).or_default() += 1);
+            summary.descriptor().tags.into_iter().for_each(|tag| *counts.entry(tag.into()).or_default() += 1);
         };
         let (entries, counts) = self.proxy.purger.fold(vec![Selector::Everything], Default::default(), count).await?;
         let (total, mut counts) = (counts.len(), Vec::from_iter(counts));
@@ -132,19 +132,19 @@ impl Admin {
 }
 
 fn describe(summary: &Summary, hits: &HashMap<String, u64>) -> Value {
-    let (about, now) = (summary.about(), Time(clock::unix_ms()));
-    let (url, ttl) = (about.url(), Time(summary.fresh_until).seconds_from(now));
+    let (descriptor, now) = (summary.descriptor(), Time(clock::unix_ms()));
+    let (url, ttl) = (descriptor.url(), Time(summary.fresh_until).seconds_from(now));
     json!({
         "id": summary.id.to_string(),
         "hits": hits.get(&url).unwrap_or(&0),
         "url": url,
-        "route": about.route,
-        "status": summary.facts.status,
+        "route": descriptor.route,
+        "status": summary.meta.status,
         "state": if ttl >= 0 { "fresh" } else { "stale" },
-        "null": summary.facts.null,
+        "null": summary.meta.null,
         "size": summary.size,
         "age": now.since(Time(summary.born)).as_secs(),
         "ttl": ttl,
-        "tags": about.tags,
+        "tags": descriptor.tags,
     })
 }

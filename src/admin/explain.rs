@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::{Admin, Answer, Refused, bad_request, ok};
 use crate::clock;
-use crate::fill::{Cause, Lane, Order, Resolved, Site};
+use crate::fill::{Cause, LiveConfig, LiveRoute, Order, Resolved};
 use crate::policy::{Entry, Job, Read, Refusal, Request, Route, Scope, State, Url, is_failure};
 use crate::proxy::is_purge;
 
@@ -75,7 +75,7 @@ impl Explanation {
     fn describe(&mut self, entry: &Entry, tier: &'static str) {
         let now = clock::now();
         let place = if tier == "memory" { "this node's memory" } else { "Redis" };
-        let kind = if entry.facts.null { "null entry" } else { "entry" };
+        let kind = if entry.meta.null { "null entry" } else { "entry" };
         (self.key, self.tier, self.ttl) =
             (Some(entry.id.to_string()), Some(tier), Some(entry.fresh_until().seconds_from(now)));
         let stale_for = span(now.since(entry.fresh_until()));
@@ -95,11 +95,11 @@ impl Explanation {
     }
 
     fn describe_sharing(&mut self, entry: &Entry) {
-        let about = entry.about();
-        if !about.vary.is_empty() {
+        let descriptor = entry.descriptor();
+        if !descriptor.vary.is_empty() {
             self.say(format!(
                 "Each value of these request headers has its own entry: {}.",
-                about.vary.replace(',', ", ")
+                descriptor.vary.replace(',', ", ")
             ));
         }
         if matches!(entry.audience.scope, Scope::Alike(_)) {
@@ -108,8 +108,8 @@ impl Explanation {
                  and ask for its type and language.",
             );
         }
-        if !about.tags.is_empty() {
-            self.say(format!("Its tags are: {}.", about.tags.join(", ")));
+        if !descriptor.tags.is_empty() {
+            self.say(format!("Its tags are: {}.", descriptor.tags.join(", ")));
         }
     }
 }
@@ -141,7 +141,7 @@ fn advice(refusal: Refusal, status: StatusCode, route: &Route) -> Option<String>
 impl Admin {
     pub(super) async fn explain(&self, question: Question) -> Answer {
         let (site, mut request) = (self.proxy.cache.site.load_full(), question.request()?);
-        let Resolved { lane, mut traits, unfit } = site.resolve(&mut request, !question.body.is_empty());
+        let Resolved { lane, mut flags, unfit } = site.resolve(&mut request, !question.body.is_empty());
         let route = &lane.route;
         if !request.headers.contains_key(header::HOST) && !route.any_host && site.config.origin.is_some() {
             return Err(bad_request(
@@ -153,28 +153,34 @@ impl Admin {
             "" => "It matches no route, so the defaults apply.".into(),
             path => format!("It matches the route {} ({path}).", route.name),
         });
-        if request.method == Method::POST && !traits.writes(&request.method, route) {
-            traits.scan_body(&request, Some(question.body.as_bytes()).filter(|body| body.len() <= Job::LARGEST_BODY));
+        if request.method == Method::POST && !flags.writes(&request.method, route) {
+            flags.scan_body(&request, Some(question.body.as_bytes()).filter(|body| body.len() <= Job::LARGEST_BODY));
         }
-        match traits.bypass {
+        match flags.bypass {
             _ if is_purge(&request.method) => explanation.reasons.extend(effects::of_purge(&site, &request)),
             _ if let Some(unfit) = &unfit => explanation.say(format!("The origin is not asked: {unfit}.")),
             Some(bypass) => {
                 explanation.say(format!("It goes straight to the origin, because {bypass}."));
-                if traits.writes(&request.method, route) {
+                if flags.writes(&request.method, route) {
                     explanation.reasons.extend(effects::of_write(&site, route, &request));
                 }
             }
             None => {
                 explanation.reasons.extend(parts::describe(&request, lane));
-                let read = Read::new(request, traits, Bytes::from(question.body), route);
+                let read = Read::new(request, flags, Bytes::from(question.body), route);
                 self.explain_read(&site, lane, read, &mut explanation).await;
             }
         }
         ok(&json!(explanation))
     }
 
-    async fn explain_read(&self, site: &Site, lane: &Arc<Lane>, mut read: Read, explanation: &mut Explanation) {
+    async fn explain_read(
+        &self,
+        site: &LiveConfig,
+        lane: &Arc<LiveRoute>,
+        mut read: Read,
+        explanation: &mut Explanation,
+    ) {
         let (cache, route) = (&self.proxy.cache, &lane.route);
         let found = cache.memory.find_alike(&mut read, route, clock::now());
         (explanation.key, explanation.state) = (Some(found.id.to_string()), "absent");

@@ -11,8 +11,9 @@ use serde_json::json;
 use super::entries::page_size;
 use super::{Admin, Answer, bad_request, ok};
 use crate::clock;
-use crate::fleet::{RANKED_PER_MINUTE, Unavailable};
-use crate::policy::About;
+use crate::fleet::RANKED_PER_MINUTE;
+use crate::machine::Unavailable;
+use crate::policy::Descriptor;
 
 pub const LONGEST_WINDOW: Duration = Duration::from_secs(3600);
 const GATHERED_EVERY: Duration = Duration::from_secs(1);
@@ -87,13 +88,13 @@ impl Admin {
             .cache
             .memory
             .take_hits()
-            .for_each(|(about, count)| *counts.entry(about).or_default() += u64::from(count));
-        let named = busiest(counts, REPORTED).into_iter().filter_map(|(about, count)| {
-            let about = About::decode(&about)?;
+            .for_each(|(descriptor, count)| *counts.entry(descriptor).or_default() += u64::from(count));
+        let named = busiest(counts, REPORTED).into_iter().filter_map(|(descriptor, count)| {
+            let descriptor = Descriptor::decode(&descriptor)?;
             let ranked = Ranked {
-                url: about.url(),
-                route: about.route.into(),
-                tags: about.tags.iter().map(|&tag| tag.into()).collect(),
+                url: descriptor.url(),
+                route: descriptor.route.into(),
+                tags: descriptor.tags.iter().map(|&tag| tag.into()).collect(),
             };
             Some((serde_json::to_string(&ranked).ok()?, count))
         });

@@ -13,7 +13,7 @@ impl Admin {
         let cache = &self.proxy.cache;
         let (size, entries) = cache.memory.usage();
         let [node, fleet] = self.proxy.refreshes.backlogs();
-        let mut nodes = cache.redis.as_ref().map(|fleet| fleet.members()).unwrap_or_default();
+        let mut nodes = cache.redis.as_ref().map(|fleet| fleet.roster.lock().names()).unwrap_or_default();
         if !nodes.contains(&self.node) {
             nodes.push(self.node.clone());
         }

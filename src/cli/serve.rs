@@ -13,7 +13,7 @@ use tracing_subscriber::prelude::*;
 
 use super::{Failed, output};
 use crate::config::Source;
-use crate::fill::Site;
+use crate::fill::LiveConfig;
 use crate::server::{self, Server};
 
 #[derive(clap::Args)]
@@ -69,7 +69,7 @@ pub fn allow_many_sockets() {
 }
 
 /// The site, and the text that it came from.
-fn load(source: &Source) -> Result<(Site, String), Failed> {
+fn load(source: &Source) -> Result<(LiveConfig, String), Failed> {
     let load = || -> anyhow::Result<_> {
         let text = source.read()?;
         let site = server::prepare(source.parse(&text)?).map_err(|error| match &source.config {

@@ -13,7 +13,7 @@ use super::origin::header_map;
 use super::routes::CacheMethod;
 use super::values::Text;
 use crate::policy::{
-    Cookie, CookieClass, HeaderClass, Job, Priority, Route, Router, Traits, Url, UrlError, expand_ranges,
+    Cookie, CookieClass, HeaderClass, Job, Priority, RequestFlags, Route, Router, Url, UrlError, expand_ranges,
 };
 
 const MOST_JOBS: usize = 10_000;
@@ -79,11 +79,11 @@ pub fn jobs_for(
         if let Some(name) = request.headers.keys().find(is_credential) {
             return Err(format!("{name} is a credential, and jobs are kept in Redis; put it in origin.headers"));
         }
-        let mut traits = Traits::scan(&request, route, false);
+        let mut flags = RequestFlags::scan(&request, route, false);
         if request.method == Method::POST {
-            traits.scan_body(&request, Some(&body));
+            flags.scan_body(&request, Some(&body));
         }
-        match traits.bypass.filter(|_| route.sql.is_none() && traits.writes(&request.method, route)) {
+        match flags.bypass.filter(|_| route.sql.is_none() && flags.writes(&request.method, route)) {
             Some(cause) => Err(format!("is never cached or repeated, because {cause}")),
             None => Ok(job),
         }

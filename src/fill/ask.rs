@@ -7,7 +7,7 @@ use http::header::{self, HeaderValue};
 use http::{Method, Response, StatusCode};
 use tokio::time::Instant;
 
-use super::{Cache, Cause, Lane, Order, Urgency};
+use super::{Cache, Cause, LiveRoute, Order, Urgency};
 use crate::body::Body;
 use crate::policy::{
     self, Answer, Blame, CredentialMode, Entry, Read, Refusal, Request, Route, Vary, coding, conditional, fields,
@@ -34,17 +34,17 @@ enum Form {
 }
 
 fn with_validator(previous: Option<Arc<Entry>>, read: &Read) -> Option<Arc<Entry>> {
-    previous.filter(|entry| entry.facts.validator && read.request.method != Method::POST)
+    previous.filter(|entry| entry.meta.validator && read.request.method != Method::POST)
 }
 
 /// Whether the client's own request can fetch the successor of this entry, or confirm it.
 fn can_replace(read: &Read, route: &Route, entry: &Entry) -> bool {
-    let Read { request, traits, .. } = read;
-    let is_whole = request.method != Method::HEAD && !traits.ranged && !traits.conditional;
+    let Read { request, flags, .. } = read;
+    let is_whole = request.method != Method::HEAD && !flags.ranged && !flags.conditional;
     // Validators belong to one coding.
-    let has_one_coding = !entry.facts.recodable && entry.field(&header::CONTENT_ENCODING).is_none();
-    let same_coding = entry.facts.gzip == coding::accepts_gzip(&request.headers) || has_one_coding;
-    is_whole && !read.is_personal(route) && entry.failures() == 0 && (same_coding || !entry.facts.validator)
+    let has_one_coding = !entry.meta.recodable && entry.field(&header::CONTENT_ENCODING).is_none();
+    let same_coding = entry.meta.gzip == coding::accepts_gzip(&request.headers) || has_one_coding;
+    is_whole && !read.is_personal(route) && entry.failures() == 0 && (same_coding || !entry.meta.validator)
 }
 
 impl Ask {
@@ -58,7 +58,7 @@ impl Ask {
             (Some(entry), Cause::Client(_)) if can_replace(read, route, &entry) => {
                 as_sent(with_validator(Some(entry), read))
             }
-            (Some(entry), Cause::Client(Some(_))) if entry.facts.shareable => as_sent(None),
+            (Some(entry), Cause::Client(Some(_))) if entry.meta.shareable => as_sent(None),
             (None, Cause::Client(_)) if !expects_stored || order.retried || !read.fills_first(route) => as_sent(None),
             (previous, _) => Ask::for_everyone(order, previous),
         }
@@ -68,13 +68,13 @@ impl Ask {
         let (own, route) = (&order.read, &order.lane.route);
         let failing = previous.as_ref().filter(|entry| entry.failures() > 0 && entry.serves_on_error(clock::now()));
         let read = match failing {
-            Some(entry) => own.without_client(route, &Vary::parse(entry.about().vary)).into(),
+            Some(entry) => own.without_client(route, &Vary::parse(entry.descriptor().vary)).into(),
             None if own.is_personal(route) => own.for_everyone(route).into(),
             None => own.clone(),
         };
         let reduced = own.is_personal(route) || read.request.headers.len() != own.request.headers.len();
         let validating = with_validator(previous, own);
-        let gzip = validating.as_ref().map_or_else(|| coding::accepts_gzip(&own.request.headers), |it| it.facts.gzip);
+        let gzip = validating.as_ref().map_or_else(|| coding::accepts_gzip(&own.request.headers), |it| it.meta.gzip);
         Ask { read, form: Form::ForEveryone { gzip, reduced }, validating }
     }
 
@@ -89,7 +89,7 @@ impl Ask {
         }
     }
 
-    fn request(&self, lane: &Lane) -> Request {
+    fn request(&self, lane: &LiveRoute) -> Request {
         let mut request = self.read.as_sent();
         if let Form::ForEveryone { gzip, .. } = self.form {
             if request.method == Method::HEAD {
@@ -97,7 +97,7 @@ impl Ask {
             }
             let headers = &mut request.headers;
             fields::remove_where(headers, |name| match *name {
-                header::RANGE | header::IF_RANGE => !self.read.traits.paged,
+                header::RANGE | header::IF_RANGE => !self.read.flags.paged,
                 header::IF_NONE_MATCH | header::IF_MODIFIED_SINCE | header::ACCEPT_ENCODING | header::EXPECT => true,
                 _ => false,
             });
@@ -111,7 +111,7 @@ impl Ask {
     }
 
     /// A 304 that confirms the old copy comes back as that copy, beside the origin's own status.
-    pub async fn send(&self, lane: &Lane) -> Result<(StatusCode, Response<Body>), origin::Error> {
+    pub async fn send(&self, lane: &LiveRoute) -> Result<(StatusCode, Response<Body>), origin::Error> {
         let mut response = lane.send(self.request(lane), self.read.body.clone().into()).await?;
         if lane.route.credentials.mode == CredentialMode::Strip {
             response.headers_mut().remove(header::SET_COOKIE);
@@ -137,13 +137,11 @@ impl Ask {
     }
 
     /// Whether this is the request that the client made, so that an answer that is not stored can be its own.
-    pub fn is_clients_own(&self, lane: &Lane) -> bool {
-        let Read { request, traits, .. } = &*self.read;
+    pub fn is_clients_own(&self, lane: &LiveRoute) -> bool {
+        let Read { request, flags, .. } = &*self.read;
         let codings = fields::bytes(&request.headers, header::ACCEPT_ENCODING);
         let same_codings = codings == self.offers_gzip().then_some(b"gzip");
-        self.is_as_sent()
-            || lane.route.sql.is_some()
-            || (self.is_whole_request() && same_codings && !traits.conditional)
+        self.is_as_sent() || lane.route.sql.is_some() || (self.is_whole_request() && same_codings && !flags.conditional)
     }
 
     /// Whether a failure is what the client would have got itself. Its conditions and codings have no say in that.
@@ -154,18 +152,18 @@ impl Ask {
 
     fn is_whole_request(&self) -> bool {
         let reduced = matches!(self.form, Form::ForEveryone { reduced: true, .. });
-        !reduced && self.read.request.method != Method::HEAD && !self.read.traits.ranged
+        !reduced && self.read.request.method != Method::HEAD && !self.read.flags.ranged
     }
 
     /// Who may have provoked a failure with this status.
     pub fn blame(&self, order: &Order, has_copy: bool, status: StatusCode) -> Blame {
-        let (Read { request, traits, .. }, route) = (&*self.read, &order.lane.route);
+        let (Read { request, flags, .. }, route) = (&*self.read, &order.lane.route);
         let unusual = match self.form {
             Form::AsSent => {
                 let by_method = request.method == Method::HEAD;
                 by_method
-                    || traits.ranged
-                    || traits.conditional
+                    || flags.ranged
+                    || flags.conditional
                     || coding::others_offered(&request.headers).next().is_some()
             }
             // With no copy to show that the URL works that way, what was left out may have been needed.

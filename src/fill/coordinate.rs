@@ -9,7 +9,8 @@ use tokio::time::{Instant, timeout};
 use super::task::Fill;
 use super::{Cache, CameFrom, Cause, Failure, Outcome};
 use crate::clock;
-use crate::fleet::{Ending, Fleet, Found, Lease, Lookup, Stored};
+use crate::fleet::{Fleet, Lease};
+use crate::machine::{LEASE_LASTS, LeaseEnd, Lookup, LookupReply, StoredEntry};
 use crate::memory::Stamp;
 use crate::policy::{Access, Audience, Entry, Position, Read, Route, Scope, Vary, Verdict};
 
@@ -28,7 +29,7 @@ impl Fill {
         }
         let (read, lane) = (self.order.read.clone(), self.order.lane.clone());
         let lease = fleet.lease(read.request.target(), read.key, self.order.id);
-        let gives_up = self.started + lane.limits.settings.queue_wait + lane.timeout() * 2 + Lease::LASTS;
+        let gives_up = self.started + lane.limits.settings.queue_wait + lane.timeout() * 2 + LEASE_LASTS;
         let mut lookup = self.first_lookup();
         let (mut setbacks, mut failed_for_another) = (0, false);
         while setbacks < MOST_SETBACKS && Instant::now() < gives_up && fleet.is_usable() {
@@ -39,31 +40,33 @@ impl Fill {
             let found = fleet.look_up(&lease, &lookup).await;
             lookup.replicas = None;
             match found {
-                Ok(Found::Leased) => return Ok(Some(lease)),
-                Ok(Found::Varies(vary)) => return Err(Outcome::Varies(vary.into())),
-                Ok(Found::Entry(stored)) => {
+                Ok(LookupReply::Leased) => return Ok(Some(lease)),
+                Ok(LookupReply::Varies(vary)) => return Err(Outcome::Varies(vary.into())),
+                Ok(LookupReply::Entry(stored)) => {
                     lookup.known = stored.version.clone();
                     if let Some(entry) = self.cache.accept(stored, self.stamp, &lane.route) {
                         self.consider(entry, !lookup.awaited.is_empty())?;
                     }
                     setbacks += 1;
                 }
-                Ok(Found::Held { .. } | Found::Ended(_)) if !self.manner.hopeful => break,
+                Ok(LookupReply::Held { .. } | LookupReply::Ended(_)) if !self.manner.hopeful => break,
                 // The last holder stored nothing, and signed-in clients would otherwise take turns node by node.
-                Ok(Found::Held { token, .. }) if self.order.is_guarded() && lookup.awaited_another(&token) => break,
-                Ok(Found::Held { token, stamp }) if self.is_purged(stamp) => {
+                Ok(LookupReply::Held { token, .. }) if self.order.is_guarded() && lookup.awaited_another(&token) => {
+                    break;
+                }
+                Ok(LookupReply::Held { token, stamp }) if self.is_purged(stamp) => {
                     lookup.beaten = token;
                     setbacks += 1;
                 }
-                Ok(Found::Held { token, .. }) => {
+                Ok(LookupReply::Held { token, .. }) => {
                     lookup.awaited = token;
                     let _ = timeout(POLL, ended).await;
                 }
-                Ok(Found::Ended(Ending::Unshared(refusal))) => {
+                Ok(LookupReply::Ended(LeaseEnd::Unshared(refusal))) => {
                     self.refuse(refusal);
                     return Err(Outcome::Unshared { refusal, guarded: false });
                 }
-                Ok(Found::Ended(Ending::Failed { status, retry_after, backoff, blame })) => {
+                Ok(LookupReply::Ended(LeaseEnd::Failed { status, retry_after, backoff, blame })) => {
                     let backoffs = &self.cache.backoffs;
                     self.flight.previous().inspect(|entry| backoffs.start(entry, blame, backoff, clock::now()));
                     failed_for_another = lookup.awaited.is_empty() && !blame.covers(&read, &lane.route);
@@ -71,7 +74,7 @@ impl Fill {
                         return Err(Outcome::Failed(Failure { status, retry_after, detail: "origin-failed", blame }));
                     }
                 }
-                Ok(Found::Ended(Ending::HandedBack) | Found::Absent) | Err(_) => break,
+                Ok(LookupReply::Ended(LeaseEnd::HandedBack) | LookupReply::Absent) | Err(_) => break,
             }
             self.restamp();
         }
@@ -93,7 +96,7 @@ impl Fill {
     /// One of a later epoch only shows that this node is a moment behind.
     fn is_purged(&self, stamp: Position) -> bool {
         stamp.epoch <= self.stamp.position.epoch
-            && self.cache.memory.purges.verdict_in_redis(&self.order.about(), stamp, self.stamp) != Verdict::Valid
+            && self.cache.memory.purges.verdict_in_redis(&self.order.descriptor(), stamp, self.stamp) != Verdict::Valid
     }
 
     /// Ends the fill with an entry from Redis, or else keeps it as the copy to replace.
@@ -109,7 +112,7 @@ impl Fill {
             // The waiters see that it is not for them, and go their own way.
             _ if access != Access::Granted => true,
             Cause::Client(_) => entry.is_usable(now),
-            Cause::Refresh(version) => fresh && entry.facts.version != version,
+            Cause::Refresh(version) => fresh && entry.meta.version != version,
             Cause::Job => fresh && waited,
             Cause::FollowUp => fresh,
         };
@@ -124,7 +127,7 @@ impl Fill {
 
 impl Cache {
     /// An entry from Redis, unless it is damaged or purged. `stamp` was taken before it was read.
-    fn accept(&self, stored: Stored, stamp: Stamp, route: &Route) -> Option<Arc<Entry>> {
+    fn accept(&self, stored: StoredEntry, stamp: Stamp, route: &Route) -> Option<Arc<Entry>> {
         let (mut entry, position) = stored.entry?;
         if entry.audience.scope == Scope::Unrecorded {
             entry.audience = Audience::of_format_1(&entry, route)?;
@@ -141,8 +144,8 @@ impl Cache {
         for _ in 0..MOST_SETBACKS {
             let lease = fleet.lease(read.request.target(), read.key, vary.id(&read));
             match fleet.look_up(&lease, &Lookup { vary: vary.as_str().into(), ..Default::default() }).await.ok()? {
-                Found::Varies(names) => vary = names,
-                Found::Entry(stored) => {
+                LookupReply::Varies(names) => vary = names,
+                LookupReply::Entry(stored) => {
                     let entry = self.accept(stored, stamp, route)?;
                     let Access::Unlike(difference) = read.access(&entry, route) else { return Some(entry) };
                     read.to_mut().narrow(difference, route);

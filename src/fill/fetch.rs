@@ -17,7 +17,7 @@ use super::limits::Place;
 use super::task::{Fill, HAND_BACK, Rest, Settlement};
 use super::{Cause, Failure, Order, Outcome, Overloaded, Own, Urgency};
 use crate::body::Body;
-use crate::fleet::Ending;
+use crate::machine::LeaseEnd;
 use crate::memory::Asker;
 use crate::policy::{Blame, Entry, Refusal, blames_request, fields, is_failure};
 use crate::{clock, origin};
@@ -170,7 +170,7 @@ impl Fill {
         if self.order.is_guarded() && self.flight.previous().is_none() {
             return HAND_BACK;
         }
-        (Settlement::Release(Ending::Failed { status, retry_after, backoff, blame }, None), None)
+        (Settlement::Release(LeaseEnd::Failed { status, retry_after, backoff, blame }, None), None)
     }
 
     /// The leader gets the answer if it was made for the leader's own request. Everyone else asks again.
@@ -203,7 +203,7 @@ impl Fill {
             self.remember(refusal);
             self.will_release();
             self.end(Outcome::Unshared { refusal, guarded }, own);
-            let ending = if guarded { Ending::HandedBack } else { Ending::Unshared(refusal) };
+            let ending = if guarded { LeaseEnd::HandedBack } else { LeaseEnd::Unshared(refusal) };
             return Next::Settle((Settlement::Release(ending, None), None));
         }
         self.note_storable();

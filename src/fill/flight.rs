@@ -11,16 +11,16 @@ use parking_lot::Mutex;
 use tokio::sync::{SetOnce, oneshot};
 
 use super::task::Fill;
-use super::{Cache, Lane, Overloaded, Reader, Site, Stream};
+use super::{Cache, LiveConfig, LiveRoute, Overloaded, Reader, Stream};
 use crate::body::Body;
 use crate::memory::Asker;
-use crate::policy::{About, Blame, Entry, Id, Read, Refusal, Vary, Verdict};
+use crate::policy::{Blame, Descriptor, Entry, Id, Read, Refusal, Vary, Verdict};
 use crate::{clock, origin};
 
 /// What to fill.
 #[derive(Clone)]
 pub struct Order {
-    pub lane: Arc<Lane>,
+    pub lane: Arc<LiveRoute>,
     pub read: Arc<Read>,
     /// The route's tags, rendered.
     pub tags: Vec<String>,
@@ -169,7 +169,13 @@ impl Flights {
 
 impl Order {
     /// For the variant of `read` that memory has pointed to.
-    pub fn new(site: &Site, lane: &Arc<Lane>, read: Arc<Read>, vary: Option<Arc<Vary>>, cause: Cause) -> Order {
+    pub fn new(
+        site: &LiveConfig,
+        lane: &Arc<LiveRoute>,
+        read: Arc<Read>,
+        vary: Option<Arc<Vary>>,
+        cause: Cause,
+    ) -> Order {
         let tags = site.render(&read.request, &lane.route, &lane.route.tags);
         let id = vary.as_ref().map_or(read.key, |vary| vary.id(&read));
         Order { lane: lane.clone(), read, tags, id, vary, cause, retried: false }
@@ -184,8 +190,8 @@ impl Order {
     }
 
     /// What a purge can be matched against before the origin has answered.
-    pub(super) fn about(&self) -> About<'_> {
-        About { tags: self.tags.iter().map(String::as_str).collect(), ..self.read.about(&self.lane.route) }
+    pub(super) fn descriptor(&self) -> Descriptor<'_> {
+        Descriptor { tags: self.tags.iter().map(String::as_str).collect(), ..self.read.descriptor(&self.lane.route) }
     }
 }
 
@@ -220,7 +226,8 @@ impl Cache {
         let mut flights = manner.joinable.then(|| self.flights.0.lock());
         // A flight that a purge has overtaken is left to those who joined it earlier.
         if let Some(flight) = flights.as_ref().and_then(|flights| flights.get(&order.id))
-            && purges.verdict(&flight.head().map_or_else(|| order.about(), |head| head.about()), flight.stamp())
+            && purges
+                .verdict(&flight.head().map_or_else(|| order.descriptor(), |head| head.descriptor()), flight.stamp())
                 == Verdict::Valid
         {
             if awaited {

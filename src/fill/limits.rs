@@ -9,9 +9,10 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Cache, Lane};
+use super::{Cache, LiveRoute};
 use crate::config;
-use crate::fleet::{Fleet, Lease, Tallying, Ticket};
+use crate::fleet::{Fleet, Tallying, Ticket};
+use crate::machine::LEASE_RENEWED_EVERY;
 use crate::metrics::{Gauged, METRICS};
 use crate::policy::Id;
 use crate::policy::window::Window;
@@ -111,7 +112,12 @@ impl Cache {
     }
 
     /// Waits for a place and for the rate, until `queue_wait` after `since`.
-    pub(super) async fn take_place(&self, lane: &Lane, urgency: Urgency, since: Instant) -> Result<Place, Overloaded> {
+    pub(super) async fn take_place(
+        &self,
+        lane: &LiveRoute,
+        urgency: Urgency,
+        since: Instant,
+    ) -> Result<Place, Overloaded> {
         let limits = &lane.limits;
         let place = async {
             let node = match urgency {
@@ -157,7 +163,7 @@ impl Cache {
         if let Some(fleet) = self.redis.clone() {
             let (kept, limits) = (kept.clone(), limits.clone());
             self.tasks.spawn(async move {
-                while timeout(Lease::RENEWED_EVERY, kept.cancelled()).await.is_err() {
+                while timeout(LEASE_RENEWED_EVERY, kept.cancelled()).await.is_err() {
                     let _ = fleet.keep_place(&ticket).await;
                 }
                 let _ = fleet.vacate(&ticket).await;
@@ -168,7 +174,7 @@ impl Cache {
     }
 
     /// Waits until `origin_rate` has room for one request, until `queue_wait` after `since`.
-    pub async fn take_rate(&self, lane: &Lane, urgency: Urgency, since: Instant) -> Result<(), Overloaded> {
+    pub async fn take_rate(&self, lane: &LiveRoute, urgency: Urgency, since: Instant) -> Result<(), Overloaded> {
         let limits = &lane.limits;
         let Some(rate) = limits.settings.origin_rate else {
             return Ok(());

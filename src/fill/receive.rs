@@ -14,7 +14,7 @@ use super::task::{Fill, HAND_BACK, Relay, Rest, Settlement};
 use super::{CameFrom, Failure, Outcome, Own};
 use crate::body::Body;
 use crate::events::{self, Kind};
-use crate::fleet::Ending;
+use crate::machine::LeaseEnd;
 use crate::policy::{Entry, Listing, Refusal, Verdict};
 use crate::{clock, origin};
 
@@ -31,7 +31,7 @@ impl Fill {
         started: Instant,
     ) -> Result<Rest, Box<Response<Body>>> {
         let whole = match response.body() {
-            _ if head.facts.replaced => Some(head.body.clone()),
+            _ if head.meta.replaced => Some(head.body.clone()),
             Body::Whole(body) if body.len() <= self.order.lane.route.entry_size => Some(body.clone()),
             _ => None,
         };
@@ -91,7 +91,7 @@ impl Fill {
                     return rest;
                 }
                 Err(_) if withheld.is_some() => {
-                    self.read_along(&head, &writer, withheld.take(), head.facts.shareable);
+                    self.read_along(&head, &writer, withheld.take(), head.meta.shareable);
                     continue;
                 }
                 Err(_) => origin::Error::Timeout,
@@ -133,18 +133,18 @@ impl Fill {
         let (memory, order, now) = (&self.cache.memory, &self.order, clock::now());
         let entry = Arc::new(head.with_body(memory.home_for(body)));
         entry.set_checked(self.stamp.number);
-        let about = entry.about();
-        if memory.purges.verdict(&about, self.stamp.number) != Verdict::Valid
+        let descriptor = entry.descriptor();
+        if memory.purges.verdict(&descriptor, self.stamp.number) != Verdict::Valid
             || self.cache.site.load().supersedes(&order.lane)
         {
             return (entry, HAND_BACK);
         }
         let subject = format!("{}{}", order.read.request.host(), order.read.request.uri.path());
-        events::record(Kind::Fill, subject, format!("{} in {} ms", entry.facts.status, started.elapsed().as_millis()));
+        events::record(Kind::Fill, subject, format!("{} in {} ms", entry.meta.status, started.elapsed().as_millis()));
 
-        let shareable = entry.facts.shareable;
+        let shareable = entry.meta.shareable;
         if shareable && !self.leased && self.cache.redis.is_some() {
-            entry.set_listing(Listing::Blind);
+            entry.set_listing(Listing::Unleased);
         }
         memory.store(order.read.key, &entry, now);
         memory.note_language(&order.read, &entry);
@@ -158,6 +158,6 @@ impl Fill {
         // It must be validated for each client, so it is of no use to waiters or to other nodes.
         self.note_futile(Refusal::Expired);
         memory.set_unshared(entry.id, order.asker(), Some(Refusal::Expired), now);
-        (entry, (Settlement::Release(Ending::Unshared(Refusal::Expired), previous), None))
+        (entry, (Settlement::Release(LeaseEnd::Unshared(Refusal::Expired), previous), None))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Cause;
 use super::task::{Fill, Settlement};
 use crate::clock;
-use crate::fleet::Ending;
+use crate::machine::LeaseEnd;
 use crate::memory::Asker;
 use crate::metrics::METRICS;
 use crate::policy::Refusal;
@@ -16,7 +16,7 @@ impl Fill {
         self.refuse(refusal);
         self.count_refusal(refusal);
         // What a guarded request is told says nothing of what others would be.
-        let ending = if self.order.is_guarded() { Ending::HandedBack } else { Ending::Unshared(refusal) };
+        let ending = if self.order.is_guarded() { LeaseEnd::HandedBack } else { LeaseEnd::Unshared(refusal) };
         Settlement::Release(ending, self.flight.previous())
     }
 

@@ -18,12 +18,12 @@ use crate::metrics::RouteMetrics;
 use crate::origin::{self, Database, Http, Origin, Query};
 use crate::policy::sql::{Sql, Unfit};
 use crate::policy::tags::Template;
-use crate::policy::{Bypass, Id, Request, Route, Router, Selector, Traits, Url, is_failure};
+use crate::policy::{Bypass, Id, Request, RequestFlags, Route, Router, Selector, Url, is_failure};
 
-pub struct Site {
+pub struct LiveConfig {
     pub config: Config,
     /// One for each of the config's routes, in their order.
-    pub lanes: Vec<Arc<Lane>>,
+    pub lanes: Vec<Arc<LiveRoute>>,
     /// Tells apart the jobs of configs with different `key.version`s.
     pub release: u64,
     pub databases: Vec<Arc<Database>>,
@@ -32,7 +32,7 @@ pub struct Site {
 }
 
 /// A route at run time.
-pub struct Lane {
+pub struct LiveRoute {
     pub route: Route,
     pub metrics: RouteMetrics,
     pub breaker: Breaker,
@@ -44,15 +44,15 @@ pub struct Lane {
 }
 
 pub struct Resolved<'a> {
-    pub lane: &'a Arc<Lane>,
-    pub traits: Traits,
+    pub lane: &'a Arc<LiveRoute>,
+    pub flags: RequestFlags,
     /// Set if it must reach neither the cache nor the origin.
     pub unfit: Option<Unfit>,
 }
 
-impl Site {
+impl LiveConfig {
     /// Takes over the connections and the limits of the `previous` site, where their settings are the same.
-    pub fn new(config: Config, previous: Option<&Site>) -> anyhow::Result<Site> {
+    pub fn new(config: Config, previous: Option<&LiveConfig>) -> anyhow::Result<LiveConfig> {
         let http = match (previous.filter(|previous| previous.config.origin == config.origin), &config.origin) {
             (Some(previous), _) => previous.http.clone(),
             (None, Some(origin)) => {
@@ -77,7 +77,7 @@ impl Site {
             previous.filter(|previous| previous.config.limits == config.limits).map(|previous| previous.limits.clone());
         let limits = limits.unwrap_or_else(|| Arc::new(Limits::new(config.limits.clone())));
         let trusted_proxies: Arc<[IpNet]> = config.trusted_proxies.as_slice().into();
-        let lane = |route: &Route| Lane {
+        let lane = |route: &Route| LiveRoute {
             route: route.clone(),
             metrics: RouteMetrics::new(&route.name),
             breaker: Breaker::default(),
@@ -90,7 +90,7 @@ impl Site {
         let versions: std::collections::BTreeSet<_> =
             config.routes.iter().map(|route| route.key.version.as_bytes()).collect();
         let release = Id::of(&Vec::from_iter(versions)).bits();
-        Ok(Site {
+        Ok(LiveConfig {
             lanes: config.routes.iter().map(lane).map(Arc::new).collect(),
             release,
             config,
@@ -105,16 +105,16 @@ impl Site {
         let (path, dotted) = Router::plain(request.uri.path());
         let matched = self.config.router.find(request.host(), &path);
         let lane = &self.lanes[matched.index];
-        let mut traits = Traits::scan(request, &lane.route, has_body);
-        traits.bypass = traits.bypass.or(dotted.then_some(Bypass::Path));
+        let mut flags = RequestFlags::scan(request, &lane.route, has_body);
+        flags.bypass = flags.bypass.or(dotted.then_some(Bypass::Path));
         let Some(sql) = &lane.route.sql else {
             let unfit = match self.http {
                 Some(_) => (!matched.is_valid(&lane.route)).then_some(Unfit::Path),
                 None => Some(Unfit::Unrouted),
             };
-            return Resolved { lane, traits, unfit };
+            return Resolved { lane, flags, unfit };
         };
-        let target = Sql::disarm(&request.method, &mut traits)
+        let target = Sql::disarm(&request.method, &mut flags)
             .and_then(|()| Sql::check_path(request.uri.path()))
             .and_then(|()| sql.target(&matched, request.uri.query().unwrap_or_default()));
         drop(matched);
@@ -125,11 +125,11 @@ impl Site {
             }
             Ok(())
         });
-        Resolved { lane, traits, unfit: rewritten.err() }
+        Resolved { lane, flags, unfit: rewritten.err() }
     }
 
     /// Whether this site has another HTTP origin in place of the one that an earlier site's lane asks.
-    pub fn supersedes(&self, lane: &Lane) -> bool {
+    pub fn supersedes(&self, lane: &LiveRoute) -> bool {
         let (Some(current), Origin::Http(earlier)) = (&self.http, &lane.origin) else { return false };
         !current.settings.answers_like(&earlier.settings)
     }
@@ -169,7 +169,7 @@ impl Site {
     }
 }
 
-impl Lane {
+impl LiveRoute {
     pub fn timeout(&self) -> Duration {
         self.origin.timeout()
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use moka::policy::EvictionPolicy;
 use parking_lot::Mutex;
 
-use super::{Cache, Lane};
+use super::{Cache, LiveRoute};
 use crate::clock;
 use crate::fleet::Tallying;
 use crate::policy::window::{Tally, Window};
@@ -81,7 +81,7 @@ impl Cache {
     /// Applies the route's `rate_limit`s that count this kind of request. The error is the time to wait.
     pub async fn charge(
         &self,
-        lane: &Lane,
+        lane: &LiveRoute,
         request: &Request,
         counted: Counted,
         action: Tallying,
@@ -95,7 +95,7 @@ impl Cache {
 
     /// Whether a probe is among the few from its address that no limit applies to. Counted on this node only,
     /// since one kubelet probes many pods.
-    pub fn spares_probe(&self, lane: &Lane, request: &Request) -> bool {
+    pub fn spares_probe(&self, lane: &LiveRoute, request: &Request) -> bool {
         let limit = RateLimit { by: RateLimitBy::Ip, count: Counted::Requests, windows: vec![PROBES] };
         let id = Id::of(&[b"probe", limit.tally_id(&lane.route, request, &[]).as_bytes()]);
         let (local, now) = (self.tallies.local(id, &limit.windows), clock::now());
@@ -108,12 +108,12 @@ impl Cache {
     }
 
     /// For a read that is about to go to the origin. Whether it is a null shows only afterwards.
-    pub async fn charge_miss(&self, lane: &Lane, request: &Request) -> Result<(), Duration> {
+    pub async fn charge_miss(&self, lane: &LiveRoute, request: &Request) -> Result<(), Duration> {
         self.charge(lane, request, Counted::Nulls, Tallying::Look).await?;
         self.charge(lane, request, Counted::Misses, Tallying::Take).await
     }
 
-    pub async fn charge_null(&self, lane: &Lane, request: &Request) {
+    pub async fn charge_null(&self, lane: &LiveRoute, request: &Request) {
         let _ = self.charge(lane, request, Counted::Nulls, Tallying::Add).await;
     }
 }

@@ -13,7 +13,8 @@ use super::stream::Writer;
 use super::{Cache, CameFrom, Flight, Order, Outcome, Own};
 use crate::body::Body;
 use crate::clock;
-use crate::fleet::{Ending, Fleet, Lease};
+use crate::fleet::{Fleet, Lease};
+use crate::machine::{LEASE_RENEWED_EVERY, LeaseEnd};
 use crate::memory::Stamp;
 use crate::policy::{Entry, Listing, State};
 
@@ -36,10 +37,10 @@ pub(super) type Rest = (Settlement, Option<Relay>);
 pub(super) enum Settlement {
     Commit(Arc<Entry>),
     /// With the old copy, if that must go.
-    Release(Ending, Option<Arc<Entry>>),
+    Release(LeaseEnd, Option<Arc<Entry>>),
 }
 
-pub(super) const HAND_BACK: Rest = (Settlement::Release(Ending::HandedBack, None), None);
+pub(super) const HAND_BACK: Rest = (Settlement::Release(LeaseEnd::HandedBack, None), None);
 
 /// The rest of a body that will not be stored, and that its readers still want.
 pub(super) struct Relay {
@@ -107,7 +108,7 @@ impl Fill {
         }
         let now = clock::now();
         let entry = self.cache.memory.find(&self.order.read, self.order.vary.as_ref(), now).entry?;
-        let replaced = self.flight.previous().is_some_and(|previous| previous.facts.version == entry.facts.version);
+        let replaced = self.flight.previous().is_some_and(|previous| previous.meta.version == entry.meta.version);
         (!replaced && entry.state(now) == State::Fresh).then_some(entry)
     }
 
@@ -156,9 +157,9 @@ impl Fill {
                 if committed.is_ok_and(|committed| committed) {
                     return Box::pin(fleet.replicate(lease, &entry, self.order.lane.route.replicas)).await;
                 }
-                entry.set_listing(Listing::Blind);
+                entry.set_listing(Listing::Unleased);
                 self.cache.memory.note_listing(&entry, clock::now());
-                (Ending::HandedBack, None)
+                (LeaseEnd::HandedBack, None)
             }
             Settlement::Release(ending, retired) => (ending, retired),
         };
@@ -178,7 +179,7 @@ impl Drop for Fill {
 /// The flight is held weakly, because its holders are counted as waiters.
 async fn keep<T>(fleet: &Fleet, lease: &Lease, flight: Weak<Flight>) -> T {
     loop {
-        sleep(Lease::RENEWED_EVERY).await;
+        sleep(LEASE_RENEWED_EVERY).await;
         if let (Ok(true), Some(flight)) = (fleet.renew(lease).await, flight.upgrade()) {
             let _ = flight.awaited.set(());
         }

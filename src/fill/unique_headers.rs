@@ -54,8 +54,8 @@ pub struct UniqueHeaders(Mutex<VecDeque<Watched>>);
 impl UniqueHeaders {
     /// Notes the headers that separate a new entry from others, although the config does not name them.
     pub(super) fn note_fill(&self, entry: &Entry, read: &Read, route: &Route) {
-        let unknown = read.traits.unknown && entry.audience.is_narrow();
-        if !unknown && !read.traits.identity {
+        let unknown = read.flags.unknown && entry.audience.is_narrow();
+        if !unknown && !read.flags.identity {
             return;
         }
         let headers = &read.request.headers;

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::StatusCode;
 use tokio::sync::futures::Notified;
 
 use super::call::{Call, Pace, Reply, Script, script};
@@ -11,8 +10,9 @@ use super::keys::Place;
 use super::uploads::Uploads;
 use super::{Fleet, Result, Unavailable};
 use crate::clock;
+use crate::machine::{LEASE_LASTS, LeaseEnd, Lookup, LookupReply, StoredEntry};
 use crate::policy::stored::{self, Summary};
-use crate::policy::{Blame, Entry, Id, Position, Refusal, Replicas, Selector, Time, Vary};
+use crate::policy::{Entry, Id, Position, Selector, Time, Vary};
 
 static LOOKUP: Script = script!("lookup");
 static RENEW: Script = script!(when_full "renew");
@@ -36,103 +36,6 @@ pub struct Lease {
     pub(super) key: Id,
     pub(super) id: Id,
     pub(super) token: String,
-}
-
-impl Lease {
-    pub const LASTS: Duration = Duration::from_secs(2);
-    pub const RENEWED_EVERY: Duration = Duration::from_millis(500);
-}
-
-/// What the caller knows, and wants.
-#[derive(Default)]
-pub struct Lookup {
-    /// The Vary names from which the id was made.
-    pub vary: String,
-    /// A version that the caller has, or has found useless.
-    pub known: Bytes,
-    /// The stamp for the lease. `None` only looks.
-    pub stamp: Option<Position>,
-    /// The token of the lease that the caller has been waiting for.
-    pub awaited: String,
-    /// The token of a lease that the caller has proved purged.
-    pub beaten: String,
-    /// The caller has a copy to serve, so it leaves a key alone whose fetch has just failed.
-    pub heeds_backoff: bool,
-    /// A client waits, which the lease's holder is told.
-    pub for_client: bool,
-    /// The route's rule, for a look that a replica may answer.
-    pub replicas: Option<Replicas>,
-}
-
-impl Lookup {
-    /// Whether the caller has already waited for a lease other than the one with this token.
-    pub fn awaited_another(&self, token: &str) -> bool {
-        !self.awaited.is_empty() && self.awaited != token
-    }
-
-    pub fn knows(&mut self, entry: &Entry) {
-        self.known = Bytes::copy_from_slice(&entry.facts.version.to_be_bytes());
-    }
-}
-
-pub struct Stored {
-    pub version: Bytes,
-    /// `None` for a value that is damaged, misdelivered or of an unknown format.
-    pub entry: Option<(Box<Entry>, Position)>,
-}
-
-pub enum Found {
-    Entry(Stored),
-    Varies(Vary),
-    Absent,
-    Leased,
-    Held { token: String, stamp: Position },
-    Ended(Ending),
-}
-
-/// How a lease ended without an entry.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Ending {
-    /// Another node should try.
-    HandedBack,
-    Unshared(Refusal),
-    Failed {
-        status: StatusCode,
-        retry_after: Option<Duration>,
-        backoff: Duration,
-        blame: Blame,
-    },
-}
-
-impl Ending {
-    fn encode(self) -> String {
-        match self {
-            Ending::HandedBack => String::new(),
-            Ending::Unshared(refusal) => format!("unshared {}", <&str>::from(refusal)),
-            Ending::Failed { status, retry_after, blame, .. } => {
-                let after = retry_after.map(|after| after.as_secs().to_string()).unwrap_or_default();
-                // A node of format 1 reads no more than three words.
-                let blamed = if blame == Blame::Nobody { String::new() } else { format!("/{blame}") };
-                format!("failed {} {after}{blamed}", status.as_u16())
-            }
-        }
-    }
-
-    fn decode(text: &str, backoff: Duration) -> Option<Ending> {
-        match text.split(' ').collect::<Vec<_>>()[..] {
-            ["unshared", refusal] => refusal.parse().ok().map(Ending::Unshared),
-            ["failed", status, rest] => {
-                let (after, blame) = rest.split_once('/').unwrap_or((rest, ""));
-                Some(Ending::Failed {
-                    status: status.parse().ok().filter(|status| crate::policy::is_failure(*status))?,
-                    retry_after: after.parse().ok().map(Duration::from_secs),
-                    backoff,
-                    blame: blame.parse().ok()?,
-                })
-            }
-            _ => None,
-        }
-    }
 }
 
 impl Fleet {
@@ -159,19 +62,19 @@ impl Fleet {
         self.link.ending(lease.id)
     }
 
-    pub async fn look_up(&self, lease: &Lease, lookup: &Lookup) -> Result<Found> {
+    pub async fn look_up(&self, lease: &Lease, lookup: &Lookup) -> Result<LookupReply> {
         let Some(rule) = lookup.replicas else { return self.look_at_entry(lease, lookup).await };
         let found = match self.look_at_replica(lease, lookup, rule).await {
             Some(found) => found,
             None => self.look_at_entry(lease, lookup).await?,
         };
-        if let Found::Entry(Stored { entry: Some((entry, _)), .. }) = &found {
+        if let LookupReply::Entry(StoredEntry { entry: Some((entry, _)), .. }) = &found {
             self.note_named(entry, rule);
         }
         Ok(found)
     }
 
-    async fn look_at_entry(&self, lease: &Lease, lookup: &Lookup) -> Result<Found> {
+    async fn look_at_entry(&self, lease: &Lease, lookup: &Lookup) -> Result<LookupReply> {
         let Lease { place, key, id, token, .. } = lease;
         let keys = [
             place.of(*id, "stale"),
@@ -187,7 +90,7 @@ impl Fleet {
             .text(LARGEST_INLINE)
             .text(lookup.stamp.map_or("", |_| token))
             .text(lookup.stamp.unwrap_or_default())
-            .ms(Lease::LASTS)
+            .ms(LEASE_LASTS)
             .text(&lookup.awaited)
             .text(&lookup.beaten)
             .flag(lookup.heeds_backoff)
@@ -203,14 +106,16 @@ impl Fleet {
             _ if echo.parse::<Id>()? != *id => return Err(Unavailable),
             ("entry", found) => {
                 let large = || Call::command("GET", &place.prefix).text(place.of(*id, "stale"));
-                Found::Entry(self.read_entry(large, *id, found, asked).await?)
+                LookupReply::Entry(self.read_entry(large, *id, found, asked).await?)
             }
-            ("varies", [names]) => Found::Varies(Vary::parse(names.text()?)),
-            ("absent", []) => Found::Absent,
-            ("leased", []) => self.note_query(lease, Lease::LASTS, Pace::Urgent).await.map(|()| Found::Leased)?,
-            ("held", [token, stamp]) => Found::Held { token: token.parse()?, stamp: stamp.parse().unwrap_or_default() },
+            ("varies", [names]) => LookupReply::Varies(Vary::parse(names.text()?)),
+            ("absent", []) => LookupReply::Absent,
+            ("leased", []) => self.note_query(lease, LEASE_LASTS, Pace::Urgent).await.map(|()| LookupReply::Leased)?,
+            ("held", [token, stamp]) => {
+                LookupReply::Held { token: token.parse()?, stamp: stamp.parse().unwrap_or_default() }
+            }
             ("ended", [outcome, left]) => {
-                Found::Ended(Ending::decode(outcome.text()?, left.span()?).ok_or(Unavailable)?)
+                LookupReply::Ended(LeaseEnd::decode(outcome.text()?, left.span()?).ok_or(Unavailable)?)
             }
             _ => return Err(Unavailable),
         })
@@ -223,7 +128,7 @@ impl Fleet {
         id: Id,
         found: &[Reply],
         asked: Time,
-    ) -> Result<Stored> {
+    ) -> Result<StoredEntry> {
         let [version, fresh, kept, size, value] = found else {
             return Err(Unavailable);
         };
@@ -232,25 +137,25 @@ impl Fleet {
             if size > LARGEST_INLINE { Some(self.link.send(large().pace(Pace::Bulk(size))).await?) } else { None };
         let value = large.as_ref().unwrap_or(value).bytes().map_or(&[][..], |value| value);
         let entry = stored::decode(value, id, asked + kept.span()?)
-            .filter(|(entry, _)| entry.facts.version.to_be_bytes() == *version);
+            .filter(|(entry, _)| entry.meta.version.to_be_bytes() == *version);
         if let Some((entry, _)) = &entry {
             entry.shorten(asked + fresh.span()?);
         }
-        Ok(Stored { version, entry: entry.map(|(entry, stamp)| (Box::new(entry), stamp)) })
+        Ok(StoredEntry { version, entry: entry.map(|(entry, stamp)| (Box::new(entry), stamp)) })
     }
 
     /// True if a client on another node waits for the lease.
     pub async fn renew(&self, lease: &Lease) -> Result<bool> {
         let call = Call::script(&RENEW, [lease.place.of(lease.id, "lease"), lease.place.ids()]);
-        let renewed = self.link.send(call.text(lease.id).text(&lease.token).ms(Lease::LASTS));
-        let (renewed, _) = tokio::join!(renewed, self.note_query(lease, Lease::LASTS, Pace::Patient));
+        let renewed = self.link.send(call.text(lease.id).text(&lease.token).ms(LEASE_LASTS));
+        let (renewed, _) = tokio::join!(renewed, self.note_query(lease, LEASE_LASTS, Pace::Patient));
         Ok(renewed?.int()? == 1)
     }
 
     /// Stores the entry and ends the lease. False if the lease had been lost.
     pub async fn commit(&self, lease: &Lease, entry: &Entry, stamp: Position) -> Result<bool> {
         let Lease { place, key, id, token, .. } = lease;
-        self.note_query(lease, entry.expires().since(clock::now()) + Lease::LASTS, Pace::Patient).await?;
+        self.note_query(lease, entry.expires().since(clock::now()) + LEASE_LASTS, Pace::Patient).await?;
         let large = entry.size() > LARGEST_INLINE;
         let _room = if large { Some(UPLOADS.room_for(entry.size()).await?) } else { None };
         let now = clock::now();
@@ -270,7 +175,7 @@ impl Fleet {
             .bytes(stored::encode(entry, stamp))
             .ms(entry.fresh_until().since(now))
             .ms(entry.expires().since(now).max(Duration::from_millis(1)))
-            .text(entry.about().vary)
+            .text(entry.descriptor().vary)
             .text(MOST_VARIANTS)
             .text(&place.prefix)
             .text(key)
@@ -288,8 +193,8 @@ impl Fleet {
     }
 
     /// Ends a lease that stored nothing. `retired` is the old copy, if that must go too.
-    pub async fn release(&self, lease: &Lease, ending: Ending, retired: Option<&Entry>) -> Result<()> {
-        let backoff = if let Ending::Failed { backoff, .. } = ending { backoff } else { Duration::ZERO };
+    pub async fn release(&self, lease: &Lease, ending: LeaseEnd, retired: Option<&Entry>) -> Result<()> {
+        let backoff = if let LeaseEnd::Failed { backoff, .. } = ending { backoff } else { Duration::ZERO };
         let keys = ["lease", "stale", "fresh", "replicas"].map(|part| lease.place.of(lease.id, part));
         let call = Call::script(&RELEASE, keys)
             .text(lease.id)
@@ -300,7 +205,7 @@ impl Fleet {
             .flag(retired.is_some());
         self.settled(self.link.send(call).await?).await?;
         match retired {
-            Some(entry) => self.unindex(entry.id, entry.facts.version, &entry.about()).await,
+            Some(entry) => self.unindex(entry.id, entry.meta.version, &entry.descriptor()).await,
             None => Ok(()),
         }
     }
@@ -323,11 +228,11 @@ impl Fleet {
 
     /// Frees the memory of an entry that is purged. With `forgets`, [`Fleet::knows_of`] stops counting it.
     pub async fn reclaim(&self, summary: &Summary, forgets: bool) -> Result<()> {
-        let (about, id, version) = (summary.about(), summary.id, summary.facts.version);
-        let place = self.place(about.target);
+        let (descriptor, id, version) = (summary.descriptor(), summary.id, summary.meta.version);
+        let place = self.place(descriptor.target);
         let call =
             Call::script(&RECLAIM, [place.of(id, "stale"), place.of(id, "fresh"), place.of(id, "lease"), place.ids()]);
         self.link.send(call.text(id).bytes(version.to_be_bytes().to_vec()).flag(forgets).pace(Pace::Bulk(0))).await?;
-        self.unindex(id, version, &about).await
+        self.unindex(id, version, &descriptor).await
     }
 }

@@ -8,7 +8,7 @@ use super::keys::BUCKETS;
 use super::{Fleet, Result};
 use crate::clock;
 use crate::policy::stored::Summary;
-use crate::policy::{About, Entry, Id, Position, Selector};
+use crate::policy::{Descriptor, Entry, Id, Position, Selector};
 
 static INDEX: Script = script!("index");
 static UNINDEX: Script = script!("unindex");
@@ -31,20 +31,24 @@ impl Fleet {
         [self.keys.index(bucket, "entries"), self.keys.index(bucket, "summaries")].into_iter().chain(tags).collect()
     }
 
-    fn index_keys_of(&self, about: &About) -> Vec<String> {
-        self.index_keys(Selector::place(&Selector::plain_target(about.target)) % BUCKETS, about.tags.iter().copied())
+    fn index_keys_of(&self, descriptor: &Descriptor) -> Vec<String> {
+        self.index_keys(
+            Selector::place(&Selector::plain_target(descriptor.target)) % BUCKETS,
+            descriptor.tags.iter().copied(),
+        )
     }
 
     pub(super) async fn index(&self, entry: &Entry, stamp: Position) -> Result<()> {
         let now = clock::now();
-        let call = Call::script(&INDEX, self.index_keys_of(&entry.about()))
+        let call = Call::script(&INDEX, self.index_keys_of(&entry.descriptor()))
             .text(entry.id)
             .ms(entry.expires().since(now).max(Duration::from_millis(1)));
         self.link.send(call.bytes(Summary::of(entry, stamp, now, clock::unix_ms()).encode())).await.map(drop)
     }
 
-    pub(super) async fn unindex(&self, id: Id, version: u64, about: &About<'_>) -> Result<()> {
-        let call = Call::script(&UNINDEX, self.index_keys_of(about)).text(id).bytes(version.to_be_bytes().to_vec());
+    pub(super) async fn unindex(&self, id: Id, version: u64, descriptor: &Descriptor<'_>) -> Result<()> {
+        let call =
+            Call::script(&UNINDEX, self.index_keys_of(descriptor)).text(id).bytes(version.to_be_bytes().to_vec());
         self.link.send(call.pace(Pace::Bulk(0))).await.map(drop)
     }
 
@@ -59,8 +63,8 @@ impl Fleet {
         for bucket in 0..BUCKETS {
             let mut seen = HashSet::new();
             let mut offer = |summary: Summary, wanted: &[Selector]| {
-                let about = summary.about();
-                if wanted.iter().any(|selector| selector.matches(&about)) && seen.insert(summary.id) {
+                let descriptor = summary.descriptor();
+                if wanted.iter().any(|selector| selector.matches(&descriptor)) && seen.insert(summary.id) {
                     visit(summary);
                 }
             };

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::call::{Call, Pace, Script, script};
-use super::{Fleet, Lease, Result};
+use super::{Fleet, Result};
+use crate::machine::LEASE_LASTS;
 use crate::policy::Id;
 use crate::policy::window::{self, Window};
 
@@ -42,14 +43,14 @@ impl Fleet {
     pub async fn take_place(&self, ticket: &Ticket, limit: u32, background: bool) -> Result<bool> {
         Ok(self
             .link
-            .send(self.places(&PLACE, ticket).text(limit).ms(Lease::LASTS).flag(background).flag(false))
+            .send(self.places(&PLACE, ticket).text(limit).ms(LEASE_LASTS).flag(background).flag(false))
             .await?
             .int()?
             == 1)
     }
 
     pub async fn keep_place(&self, ticket: &Ticket) -> Result<()> {
-        self.link.send(self.places(&PLACE, ticket).text(0).ms(Lease::LASTS).flag(false).flag(true)).await.map(drop)
+        self.link.send(self.places(&PLACE, ticket).text(0).ms(LEASE_LASTS).flag(false).flag(true)).await.map(drop)
     }
 
     pub async fn vacate(&self, ticket: &Ticket) -> Result<()> {

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::call::{Call, Pace, Reply, Script, script};
 use super::{Fleet, Result, Unavailable};
 use crate::clock;
+use crate::machine::{LogRecord, Logged};
 use crate::policy::{Position, Purge, Selector, Time};
 
 static APPEND: Script = script!(when_full "server", "log", "append");
@@ -14,35 +13,9 @@ static APPEND: Script = script!(when_full "server", "log", "append");
 const KEPT: usize = 100_000;
 const BATCH: usize = 1000;
 
-/// Its JSON is part of stored format 1.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Record {
-    /// The first record of an epoch.
-    Epoch,
-    Purge(Purge),
-    Reached(Reached),
-}
-
-/// Some node had applied an earlier epoch this far. A node that had not has missed a purge.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Reached {
-    pub position: Position,
-    /// The last records up to there, so that a node that is a little behind need not drop everything.
-    pub tail: Vec<Purge>,
-}
-
-/// A record as it is read from the log.
-pub struct Logged {
-    pub position: Position,
-    pub record: Record,
-    /// How long ago it was written, by the clocks of its node and this one. Format 1 does not say.
-    pub age: Option<Duration>,
-}
-
 impl Fleet {
     /// Returns the position of the last record. `applied` is how far this node has followed the log.
-    pub async fn append(&self, records: &[Record], applied: Position, urgent: bool) -> Result<Position> {
+    pub async fn append(&self, records: &[LogRecord], applied: Position, urgent: bool) -> Result<Position> {
         let mut logged: Option<Position> = None;
         for batch in records.chunks(BATCH) {
             let call = Call::script(&APPEND, [self.keys.fleet("log")])
@@ -91,7 +64,7 @@ fn record(reply: Reply) -> Result<Logged> {
     Ok(Logged {
         position: position.parse()?,
         // What cannot be read may be a purge of anything.
-        record: record.unwrap_or(Record::Purge(Purge { selector: Selector::Everything, soft: false })),
+        record: record.unwrap_or(LogRecord::Purge(Purge { selector: Selector::Everything, soft: false })),
         age: written.map(|written| Time(clock::unix_ms()).since(Time(written))),
     })
 }

@@ -13,8 +13,9 @@ use super::call::{Call, Pace, Reply, Script, script};
 use super::entries::LARGEST_INLINE;
 use super::keys::Place;
 use super::link::Link;
-use super::{Fleet, Found, Lease, Lookup, Result, Stored, Unavailable};
+use super::{Fleet, Lease, Result, Unavailable};
 use crate::clock;
+use crate::machine::{Lookup, LookupReply, StoredEntry};
 use crate::policy::stored::Summary;
 use crate::policy::{Entry, Id, Listing, Replicas, Vary};
 
@@ -55,7 +56,7 @@ impl Fleet {
     }
 
     /// Counts a client's read, and serves it from a replica if the entry is hot. `None` sends it to the entry itself.
-    pub(super) async fn look_at_replica(&self, lease: &Lease, lookup: &Lookup, rule: Replicas) -> Option<Found> {
+    pub(super) async fn look_at_replica(&self, lease: &Lease, lookup: &Lookup, rule: Replicas) -> Option<LookupReply> {
         let (id, now) = (lease.id, clock::now());
         let nodes = (self.link.shared.clustered && self.link.layout.load().seats.len() > 1).then(|| self.size());
         let count = {
@@ -75,7 +76,7 @@ impl Fleet {
         Box::pin(self.read_replica(self.keys.replica(*tag, id), lease, lookup)).await.ok()?
     }
 
-    async fn read_replica(&self, replica: String, lease: &Lease, lookup: &Lookup) -> Result<Option<Found>> {
+    async fn read_replica(&self, replica: String, lease: &Lease, lookup: &Lookup) -> Result<Option<LookupReply>> {
         let asked = clock::now();
         let reply = self.link.send(read(&replica, &lease.token, false).pace(Pace::Urgent)).await?.list()?;
         let (kind, rest) = reply.split_first().ok_or(Unavailable)?;
@@ -83,14 +84,14 @@ impl Fleet {
             ("entry", found) => {
                 let large = || Call::command("HGET", &replica).text(&replica).text("value");
                 let stored = self.read_entry(large, lease.id, found, asked).await?;
-                let Stored { version, entry: Some((entry, _)) } = &stored else { return Ok(None) };
+                let StoredEntry { version, entry: Some((entry, _)) } = &stored else { return Ok(None) };
                 // The entry's own master may no longer know of it, and then a write would go unlogged.
                 if self.link.in_doubt() {
                     entry.set_listing(Listing::Unlisted);
                 }
-                (*version != lookup.known).then_some(Found::Entry(stored))
+                (*version != lookup.known).then_some(LookupReply::Entry(stored))
             }
-            ("varies", [names]) if lookup.vary.is_empty() => Some(Found::Varies(Vary::parse(names.text()?))),
+            ("varies", [names]) if lookup.vary.is_empty() => Some(LookupReply::Varies(Vary::parse(names.text()?))),
             ("ticket", []) => {
                 tokio::spawn(build(self.link.clone(), replica, lease.clone(), lookup.vary.clone()));
                 None
@@ -101,7 +102,7 @@ impl Fleet {
 
     pub(super) fn note_named(&self, entry: &Entry, rule: Replicas) {
         if rule == Replicas::Auto {
-            self.heat.lock().name(entry.id, entry.facts.replicas, entry.fresh_until(), clock::now());
+            self.heat.lock().name(entry.id, entry.meta.replicas, entry.fresh_until(), clock::now());
         }
     }
 
@@ -116,7 +117,7 @@ impl Fleet {
         let builds = self.replica_tags(&lease.place, count).0.into_iter().map(|tag| async move {
             let replica = self.keys.replica(tag, entry.id);
             self.link.send(read(&replica, &lease.token, true)).await?;
-            build(self.link.clone(), replica, lease.clone(), entry.about().vary.into()).await
+            build(self.link.clone(), replica, lease.clone(), entry.descriptor().vary.into()).await
         });
         join_all(builds).await;
     }
@@ -130,7 +131,7 @@ impl Fleet {
     /// The master that has the entry, and the replicas that can be reached.
     pub async fn copies(&self, summary: &Summary) -> (Option<String>, Vec<Replica>) {
         let server = |key: &str| self.link.layout.load().master_of(key).map(|master| master.server.to_string());
-        let list = self.place(summary.about().target).of(summary.id, "replicas");
+        let list = self.place(summary.descriptor().target).of(summary.id, "replicas");
         let keys = self.link.send(Call::command("ZRANGE", &list).text(&list).text(0).text(-1)).await;
         let mut replicas = Vec::new();
         for key in keys.and_then(Reply::list).unwrap_or_default().iter().filter_map(|key| key.text().ok()) {

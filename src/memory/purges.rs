@@ -10,9 +10,9 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
-use super::marks::Marks;
+use super::purge_table::PurgeTable;
 use crate::clock;
-use crate::policy::{About, Entry, Position, Purge, Time, Verdict};
+use crate::policy::{Descriptor, Entry, Position, Purge, Time, Verdict};
 
 /// As many as the log in Redis keeps.
 const LOGGED_KEPT: usize = 100_000;
@@ -44,8 +44,8 @@ pub struct Purges {
 
 /// Writes purge far more URLs locally than they log, so the two kinds age out separately.
 struct Table {
-    logged: Marks,
-    local: Marks,
+    logged: PurgeTable,
+    local: PurgeTable,
     /// The number under which each record of the log was applied, in order.
     applied: VecDeque<(Position, u64)>,
 }
@@ -70,7 +70,11 @@ impl Drop for Pending {
 
 impl Default for Purges {
     fn default() -> Purges {
-        let table = Table { logged: Marks::new(LOGGED_KEPT), local: Marks::new(LOCAL_KEPT), applied: VecDeque::new() };
+        let table = Table {
+            logged: PurgeTable::new(LOGGED_KEPT),
+            local: PurgeTable::new(LOCAL_KEPT),
+            applied: VecDeque::new(),
+        };
         Purges { latest: 0.into(), table: table.into(), pending: Arc::default(), sweep_due: Notify::new() }
     }
 }
@@ -101,7 +105,7 @@ impl Purges {
         }
     }
 
-    fn add<'a>(&self, marks: &mut Marks, purges: impl IntoIterator<Item = &'a Purge>, at: Time) -> u64 {
+    fn add<'a>(&self, marks: &mut PurgeTable, purges: impl IntoIterator<Item = &'a Purge>, at: Time) -> u64 {
         let number = self.latest() + 1;
         for purge in purges {
             if marks.add(purge, number, at) {
@@ -131,23 +135,23 @@ impl Purges {
     }
 
     /// What the purges after number `since` mean for an entry.
-    pub fn verdict(&self, about: &About, since: u64) -> Verdict {
+    pub fn verdict(&self, descriptor: &Descriptor, since: u64) -> Verdict {
         if since == self.latest() {
             return Verdict::Valid;
         }
         let table = self.table.read();
-        table.logged.verdict(about, since).max(table.local.verdict(about, since))
+        table.logged.verdict(descriptor, since).max(table.local.verdict(descriptor, since))
     }
 
     /// Brings an entry up to date with the purges, and says whether it may still be used.
     #[inline]
     pub fn survives(&self, entry: &Entry, now: Time) -> bool {
         let (latest, checked) = (self.latest(), entry.checked());
-        checked == latest || settle(entry, self.verdict(&entry.about(), checked), latest, now)
+        checked == latest || settle(entry, self.verdict(&entry.descriptor(), checked), latest, now)
     }
 
     /// The verdict on something in Redis that is stamped `position`, and was read after `read` was taken.
-    pub fn verdict_in_redis(&self, about: &About, position: Position, read: Stamp) -> Verdict {
+    pub fn verdict_in_redis(&self, descriptor: &Descriptor, position: Position, read: Stamp) -> Verdict {
         let table = self.table.read();
         let head = table.position();
         let since = match table.applied.binary_search_by_key(&position, |(position, _)| *position) {
@@ -156,13 +160,13 @@ impl Purges {
             Err(_) if position.epoch == head.epoch && position > head => table.logged.latest(),
             Err(_) => return Verdict::Purged,
         };
-        table.logged.verdict(about, since).max(table.local.verdict(about, read.settled))
+        table.logged.verdict(descriptor, since).max(table.local.verdict(descriptor, read.settled))
     }
 
     /// [`Purges::survives`] for an entry that has just come from Redis.
     pub fn survives_in_redis(&self, entry: &Entry, position: Position, read: Stamp, now: Time) -> bool {
         let latest = self.latest();
-        settle(entry, self.verdict_in_redis(&entry.about(), position, read), latest, now)
+        settle(entry, self.verdict_in_redis(&entry.descriptor(), position, read), latest, now)
     }
 }
 

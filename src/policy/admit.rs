@@ -6,8 +6,8 @@ use bytes::Bytes;
 use http::header::{self, HeaderMap, HeaderName};
 use http::{Method, StatusCode};
 
-use super::about::{About, Facts};
 use super::audience::{self, Likeness};
+use super::descriptor::{CacheMeta, Descriptor};
 use super::directives::Directives;
 use super::entry::{Entry, Lifetimes};
 use super::freshness::{self, Freshness};
@@ -123,7 +123,7 @@ impl Answer<'_> {
             || (self.as_sent
                 && (read.request.method == Method::HEAD
                     || coding::is_clients_choice(&read.request.headers, self.headers)
-                    || (read.traits.ranged && self.headers.contains_key(header::CONTENT_RANGE))))
+                    || (read.flags.ranged && self.headers.contains_key(header::CONTENT_RANGE))))
     }
 }
 
@@ -161,7 +161,7 @@ pub fn admit(route: &Route, read: &Read, route_tags: &[String], answer: Answer, 
     }
 
     let is_plain = !answer.offered_gzip && !headers.contains_key(header::CONTENT_ENCODING);
-    let facts = Facts {
+    let meta = CacheMeta {
         version: at.random,
         status: replacement.map_or(status, |null| null.status).as_u16(),
         null: answer.is_null(),
@@ -175,11 +175,11 @@ pub fn admit(route: &Route, read: &Read, route_tags: &[String], answer: Answer, 
             .and_then(fields::number)
             .map(|count| count.min(255) as u8),
     };
-    let about = About {
+    let descriptor = Descriptor {
         tags: tags.iter().map(|tag| &**tag).collect(),
         vary: vary.as_str(),
         recipe: recipe::of(read, route, &vary).filter(|_| !audience.is_narrow()),
-        ..read.about(route)
+        ..read.descriptor(route)
     };
     let date = (!headers.contains_key(header::DATE)).then(|| httpdate::fmt_http_date(at.wall));
     let added = [
@@ -189,7 +189,7 @@ pub fn admit(route: &Route, read: &Read, route_tags: &[String], answer: Answer, 
     ];
     let stored = kept_fields(headers, &term.withheld, replacement.is_some()).chain(added.into_iter().flatten());
     let body = replacement.map_or_else(Bytes::new, |null| null.body.clone());
-    Ok(Entry::new(vary.id(read), facts, &lifetimes, &about, stored, body).with_audience(audience))
+    Ok(Entry::new(vary.id(read), meta, &lifetimes, &descriptor, stored, body).with_audience(audience))
 }
 
 fn term(route: &Route, read: &Read, answer: Answer, at: &Moment) -> Result<Term, Refusal> {
@@ -287,7 +287,7 @@ fn check_sharing(
                 && (blames_request(status) || matches!(status.as_u16(), ..200 | 401..=403 | 407 | 409 | 429 | 511)),
         ),
         (Refusal::Status, directives.must_understand && !understood),
-        (Refusal::Status, read.traits.paged && status == StatusCode::PARTIAL_CONTENT),
+        (Refusal::Status, read.flags.paged && status == StatusCode::PARTIAL_CONTENT),
         (
             Refusal::Stream,
             fields::has_type(headers, "text/event-stream") || fields::has_type(headers, "multipart/x-mixed-replace"),

@@ -111,14 +111,14 @@ impl Audience {
     /// Format 1 does not record who fetched an entry, so it is taken for the answer to a plain request.
     /// `None` if it was fetched with a credential, which is the only reason for format 1 to leave out the recipe.
     pub fn of_format_1(entry: &Entry, route: &Route) -> Option<Audience> {
-        let (about, headers) = (entry.about(), entry.headers());
-        about.recipe.as_ref()?;
+        let (descriptor, headers) = (entry.descriptor(), entry.headers());
+        descriptor.recipe.as_ref()?;
         let supplied = route.overrides || !Directives::of(&headers).state_lifetime(&headers);
         let likeness = (supplied && route.sql.is_none()).then(|| Likeness::of_response(&HeaderMap::new(), &headers));
         Some(Audience {
-            asset: entry.facts.public
-                && entry.facts.status == 200
-                && is_asset(&headers, &Vary::parse(about.vary), route),
+            asset: entry.meta.public
+                && entry.meta.status == 200
+                && is_asset(&headers, &Vary::parse(descriptor.vary), route),
             scope: likeness.map_or(Scope::Everyone, Scope::Alike),
         })
     }
@@ -133,7 +133,7 @@ impl Read {
     /// Whether its credentials, if it has any, allow it this entry.
     pub fn may_use(&self, entry: &Entry, route: &Route) -> bool {
         let is_guard = route.credentials.mode == CredentialMode::Guard;
-        !self.is_guarded(route) || if is_guard { entry.audience.asset } else { entry.facts.public }
+        !self.is_guarded(route) || if is_guard { entry.audience.asset } else { entry.meta.public }
     }
 
     /// Whether this request may be given an entry that lies under its key.
@@ -168,7 +168,7 @@ impl Read {
     }
 
     fn unknown_hash(&self, route: &Route) -> Option<Id> {
-        self.traits.unknown.then(|| {
+        self.flags.unknown.then(|| {
             let mut parts = Parts::default();
             self.unknown_headers(route).for_each(|name| parts.push_field(&self.request.headers, name));
             parts.id()

@@ -7,7 +7,7 @@ use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
 use http::header::{self, HeaderMap, HeaderValue};
 
-use super::about::Facts;
+use super::descriptor::CacheMeta;
 use super::{Entry, fields};
 
 /// Below this, gzip saves less than a packet.
@@ -55,13 +55,13 @@ pub(super) fn varies(headers: &HeaderMap) -> bool {
 
 /// Whether this client must be given the other form, as opposed to merely preferring it.
 pub fn needs_decoding(entry: &Entry, request: &HeaderMap) -> bool {
-    entry.facts.gzip && !accepts_gzip(request)
+    entry.meta.gzip && !accepts_gzip(request)
 }
 
 pub fn prefers_recoded(entry: &Entry, request: &HeaderMap) -> bool {
-    entry.facts.recodable
-        && entry.facts.gzip != accepts_gzip(request)
-        && (entry.facts.gzip || entry.body.len() >= WORTH_COMPRESSING)
+    entry.meta.recodable
+        && entry.meta.gzip != accepts_gzip(request)
+        && (entry.meta.gzip || entry.body.len() >= WORTH_COMPRESSING)
 }
 
 /// `None` if the data is damaged, or unpacks to more than `limit`.
@@ -78,7 +78,7 @@ pub fn gunzip(packed: &[u8], limit: usize) -> Option<Vec<u8>> {
 pub fn recode(entry: &Entry, limit: usize) -> Option<Entry> {
     let mut headers = entry.headers();
     let body;
-    if entry.facts.gzip {
+    if entry.meta.gzip {
         body = gunzip(&entry.body, limit)?;
         headers.remove(header::CONTENT_ENCODING);
     } else {
@@ -94,7 +94,7 @@ pub fn recode(entry: &Entry, limit: usize) -> Option<Entry> {
     if let Some(tag) = fields::bytes(&headers, header::ETAG).filter(|tag| !tag.starts_with(b"W/")) {
         headers.insert(header::ETAG, HeaderValue::from_bytes(&[b"W/", tag].concat()).ok()?);
     }
-    let facts = Facts { gzip: !entry.facts.gzip, recodable: false, ..entry.facts };
+    let meta = CacheMeta { gzip: !entry.meta.gzip, recodable: false, ..entry.meta };
     let fields = headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
-    Some(Entry::new(entry.id, facts, &entry.lifetimes(), &entry.about(), fields, body.into_boxed_slice().into()))
+    Some(Entry::new(entry.id, meta, &entry.lifetimes(), &entry.descriptor(), fields, body.into_boxed_slice().into()))
 }

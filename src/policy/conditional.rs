@@ -64,7 +64,7 @@ pub fn freshened(entry: &Entry, mut update: HeaderMap) -> HeaderMap {
         of_bytes.contains(&name.as_str()) || name.as_str().ends_with("digest") || nonces.contains(name)
     });
     headers.remove(header::DATE);
-    if let Some(count) = entry.facts.replicas {
+    if let Some(count) = entry.meta.replicas {
         headers.insert("herdgate-replicas", u16::from(count).into());
     }
     headers.extend(update);

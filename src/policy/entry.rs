@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::StatusCode;
 use http::header::{HeaderMap, HeaderName, HeaderValue};
 
-use super::about::{About, Facts};
+use super::descriptor::{CacheMeta, Descriptor};
 use super::{Audience, Id, Time};
 
 /// A hit this close to the moment of refresh, and in the second half of the lifetime, shows that the entry is in use.
@@ -44,17 +44,17 @@ pub enum Listing {
     Listed,
     Unlisted,
     /// Unlisted, and fetched without a lease: a write elsewhere may have gone by unnoticed.
-    Blind,
+    Unleased,
 }
 
 /// The response never changes. The atomics are this node's notes on it.
 #[derive(Debug)]
 pub struct Entry {
     pub id: Id,
-    pub facts: Facts,
+    pub meta: CacheMeta,
     pub audience: Audience,
     pub body: Bytes,
-    /// The length of the [`About`], that, and the header fields. A header map would cost over 100 bytes a field.
+    /// The length of the [`Descriptor`], that, and the header fields. A header map would cost over 100 bytes a field.
     head: Box<[u8]>,
     born: Time,
     expires: Time,
@@ -90,24 +90,24 @@ pub(super) fn decode_fields(mut rest: &[u8]) -> impl Iterator<Item = (&[u8], &[u
 impl Entry {
     pub(super) fn new<'a>(
         id: Id,
-        facts: Facts,
+        meta: CacheMeta,
         lifetimes: &Lifetimes,
-        about: &About,
+        descriptor: &Descriptor,
         fields: impl Iterator<Item = (&'a str, &'a [u8])>,
         body: Bytes,
     ) -> Entry {
-        let mut head = super::stored::append(Vec::with_capacity(512), about);
+        let mut head = super::stored::append(Vec::with_capacity(512), descriptor);
         let fields_at = head.len();
         head = fields
             .fold(head, |head, (name, value)| super::stored::append(head, &(name, serde_bytes::Bytes::new(value))));
-        Entry::from_parts(id, facts, lifetimes, head.split_at(fields_at), body)
+        Entry::from_parts(id, meta, lifetimes, head.split_at(fields_at), body)
     }
 
     pub(super) fn from_parts(
         id: Id,
-        facts: Facts,
+        meta: CacheMeta,
         lifetimes: &Lifetimes,
-        (about, fields): (&[u8], &[u8]),
+        (descriptor, fields): (&[u8], &[u8]),
         body: Bytes,
     ) -> Entry {
         let &Lifetimes { born, fresh_until, expires, lead, .. } = lifetimes;
@@ -115,10 +115,10 @@ impl Entry {
             if lead.is_zero() { lead } else { (lead + IN_USE_WITHIN).min(fresh_until.since(born) / 2).max(lead) };
         Entry {
             id,
-            facts,
+            meta,
             audience: Audience::default(),
             body,
-            head: [&(about.len() as u32).to_le_bytes(), about, fields].concat().into(),
+            head: [&(descriptor.len() as u32).to_le_bytes(), descriptor, fields].concat().into(),
             born,
             expires,
             stale_ms: millis(lifetimes.stale),
@@ -137,7 +137,7 @@ impl Entry {
 
     /// The same head with its body, and none of the notes.
     pub fn with_body(&self, body: Bytes) -> Entry {
-        Entry::from_parts(self.id, self.facts, &self.lifetimes(), self.head(), body).with_audience(self.audience)
+        Entry::from_parts(self.id, self.meta, &self.lifetimes(), self.head(), body).with_audience(self.audience)
     }
 
     pub(super) fn with_audience(self, audience: Audience) -> Entry {
@@ -145,21 +145,21 @@ impl Entry {
     }
 
     pub fn status(&self) -> StatusCode {
-        StatusCode::from_u16(self.facts.status).unwrap_or(StatusCode::BAD_GATEWAY)
+        StatusCode::from_u16(self.meta.status).unwrap_or(StatusCode::BAD_GATEWAY)
     }
 
-    /// The encoded [`About`], and the encoded header fields.
+    /// The encoded [`Descriptor`], and the encoded header fields.
     pub(super) fn head(&self) -> (&[u8], &[u8]) {
         let split = self.head.split_first_chunk();
         split.and_then(|(length, rest)| rest.split_at_checked(u32::from_le_bytes(*length) as usize)).unwrap_or_default()
     }
 
-    pub fn about(&self) -> About<'_> {
-        About::decode(self.encoded_about()).unwrap_or_default()
+    pub fn descriptor(&self) -> Descriptor<'_> {
+        Descriptor::decode(self.encoded_descriptor()).unwrap_or_default()
     }
 
-    /// For [`About::decode`].
-    pub fn encoded_about(&self) -> &[u8] {
+    /// For [`Descriptor::decode`].
+    pub fn encoded_descriptor(&self) -> &[u8] {
         self.head().0
     }
 
@@ -188,7 +188,7 @@ impl Entry {
     /// Those of the origin's headers that were not stored, and are for the first client only.
     pub fn withheld(&self, mut from_origin: HeaderMap) -> HeaderMap {
         super::fields::remove_where(&mut from_origin, |name| {
-            self.facts.replaced
+            self.meta.replaced
                 || matches!(name.as_str(), "age" | "content-length" | "herdgate-replicas")
                 || self.field(name).is_some()
         });
@@ -311,7 +311,7 @@ impl Entry {
     }
 
     pub fn listing(&self) -> Listing {
-        Listing::from_repr(self.listing.load(Relaxed)).unwrap_or(Listing::Blind)
+        Listing::from_repr(self.listing.load(Relaxed)).unwrap_or(Listing::Unleased)
     }
 
     pub fn set_listing(&self, listing: Listing) {

@@ -7,7 +7,7 @@ use http::header::{self, HeaderName, HeaderValue};
 use http::{Method, Version};
 use serde::{Deserialize, Serialize};
 
-use super::{About, Id, Request, Url, stored};
+use super::{Descriptor, Id, Request, Url, stored};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -54,8 +54,8 @@ impl Job {
     }
 
     /// Asks for an entry again, if that takes no credential.
-    pub fn for_entry(about: &About) -> Option<Job> {
-        Some(Job::encode(about.host, about.target, about.recipe.as_ref()?))
+    pub fn for_entry(descriptor: &Descriptor) -> Option<Job> {
+        Some(Job::encode(descriptor.host, descriptor.target, descriptor.recipe.as_ref()?))
     }
 
     fn encode(host: &str, target: &str, recipe: &Recipe) -> Job {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::names::dashed;
-use super::{Cookie, CookieClass, CredentialMode, HeaderClass, Request, Route, Traits, fields};
+use super::{Cookie, CookieClass, CredentialMode, HeaderClass, Request, RequestFlags, Route, fields};
 
 /// 128 bits of BLAKE3 over a key's parts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -81,14 +81,14 @@ impl Parts {
 }
 
 /// The id of a request before `Vary`. After the first three, parts come in pairs of a name and a value.
-pub(super) fn id(route: &Route, request: &Request, traits: Traits, body: &[u8]) -> Id {
+pub(super) fn id(route: &Route, request: &Request, flags: RequestFlags, body: &[u8]) -> Id {
     let headers = &request.headers;
     let mut parts = Parts::default();
     parts
         .push(&route.fingerprint.to_le_bytes())
         .push(request.keyed_host(route).as_bytes())
         .push(request.target().as_bytes());
-    if traits.forwarded {
+    if flags.forwarded {
         for name in forwarding(route, request) {
             match *name {
                 header::FORWARDED => push_forwarded(&mut parts, headers),
@@ -101,19 +101,19 @@ pub(super) fn id(route: &Route, request: &Request, traits: Traits, body: &[u8]) 
             parts.push_field(headers, name);
         }
     }
-    let keys_credentials = traits.credentials && route.credentials.mode == CredentialMode::Key;
+    let keys_credentials = flags.credentials && route.credentials.mode == CredentialMode::Key;
     if keys_credentials {
         for name in of_class(HeaderClass::Credential, route, headers).into_iter().filter(|name| *name != header::COOKIE)
         {
             parts.push_field(headers, name);
         }
     }
-    if traits.cookies && (keys_credentials || !route.key.cookies.is_empty()) {
+    if flags.cookies && (keys_credentials || !route.key.cookies.is_empty()) {
         for cookie in keyed_cookies(route, headers) {
             parts.push(b"cookie").push(cookie.0);
         }
     }
-    if traits.identity {
+    if flags.identity {
         for name in of_class(HeaderClass::Identity, route, headers) {
             match name.as_str() {
                 "x-forwarded-client-cert" => push_mesh_identity(&mut parts, headers, name),
@@ -121,7 +121,7 @@ pub(super) fn id(route: &Route, request: &Request, traits: Traits, body: &[u8]) 
             }
         }
     }
-    if traits.paged {
+    if flags.paged {
         parts.push_field(headers, &header::RANGE);
         parts.push_field(headers, &header::IF_RANGE);
     }

@@ -8,7 +8,7 @@ use std::str::FromStr;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
-use super::{About, Id, Time};
+use super::{Descriptor, Id, Time};
 
 /// Hosts and targets are held as [`Selector::plain_host`] and [`Selector::plain_target`] spell them.
 /// An empty host is every host.
@@ -130,13 +130,13 @@ impl Selector {
         Id::of(&[plain_target.as_bytes()]).bits()
     }
 
-    pub fn matches(&self, about: &About) -> bool {
+    pub fn matches(&self, descriptor: &Descriptor) -> bool {
         let on = |host: &str| {
             host.is_empty()
-                || about.host.is_empty()
-                || [about.host, about.forwarded_host].iter().any(|own| Selector::plain_host(own) == host)
+                || descriptor.host.is_empty()
+                || [descriptor.host, descriptor.forwarded_host].iter().any(|own| Selector::plain_host(own) == host)
         };
-        let own = || Selector::plain_target(about.target);
+        let own = || Selector::plain_target(descriptor.target);
         match self {
             Selector::Url { host, target } => on(host) && SortedTarget::new(&own()) == SortedTarget::new(target),
             Selector::UrlAndQueries { host, target } => {
@@ -144,8 +144,8 @@ impl Selector {
             }
             Selector::LongUrl { host, digest, .. } => on(host) && SortedTarget::new(&own()).digest() == *digest,
             Selector::Prefix { host, target } => on(host) && own().starts_with(target),
-            Selector::Tag(tag) => about.tags.contains(&&**tag),
-            Selector::AllTags(tags) => tags.iter().all(|tag| about.tags.contains(&&**tag)),
+            Selector::Tag(tag) => descriptor.tags.contains(&&**tag),
+            Selector::AllTags(tags) => tags.iter().all(|tag| descriptor.tags.contains(&&**tag)),
             Selector::Everything => true,
         }
     }

@@ -58,7 +58,7 @@ fn is_current(validator: &[u8], entry: &Entry) -> bool {
         .zip(date(header::DATE))
         .is_some_and(|(modified, sent)| modified + Duration::from_secs(1) <= sent);
     // The client may hold the start of the origin's gzip and be given the end of this node's, or the reverse.
-    settled && !entry.facts.gzip && entry.field(&header::LAST_MODIFIED) == Some(validator)
+    settled && !entry.meta.gzip && entry.field(&header::LAST_MODIFIED) == Some(validator)
 }
 
 /// The length of the whole body that a response, or a part of one, declares.

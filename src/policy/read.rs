@@ -5,14 +5,16 @@ use http::header::{self, HeaderMap, HeaderValue};
 use http::{Method, Uri};
 
 use super::header_table::Known;
-use super::{About, Cookie, CookieClass, CredentialMode, HeaderClass, Id, Request, Route, Traits, Vary, fields, key};
+use super::{
+    Cookie, CookieClass, CredentialMode, Descriptor, HeaderClass, Id, Request, RequestFlags, Route, Vary, fields, key,
+};
 
 /// A request as the route's rules leave it, with its key.
 #[derive(Clone, Debug)]
 pub struct Read {
     /// Without the parameters and cookies that the route leaves out of cached reads.
     pub request: Request,
-    pub traits: Traits,
+    pub flags: RequestFlags,
     /// Empty unless it is a POST.
     pub body: Bytes,
     /// The id of its entry, if the response does not vary.
@@ -54,19 +56,19 @@ fn remove_credentials(headers: &mut HeaderMap, route: &Route) {
 }
 
 impl Read {
-    pub fn new(request: Request, traits: Traits, body: Bytes, route: &Route) -> Read {
-        let mut read = Read { request, traits, body, key: Id::default(), narrowed: false, removed: None };
-        if route.credentials.mode == CredentialMode::Strip && (traits.credentials || traits.cookies) {
+    pub fn new(request: Request, flags: RequestFlags, body: Bytes, route: &Route) -> Read {
+        let mut read = Read { request, flags, body, key: Id::default(), narrowed: false, removed: None };
+        if route.credentials.mode == CredentialMode::Strip && (flags.credentials || flags.cookies) {
             remove_credentials(&mut read.request.headers, route);
-            read.traits.credentials = false;
-        } else if traits.cookies {
+            read.flags.credentials = false;
+        } else if flags.cookies {
             read.sort_out_cookies(route);
         }
         if let Some(uri) = route.key.without_ignored(read.request.target()).and_then(|target| target.parse().ok()) {
             read.removed.get_or_insert_with(|| Removed::of(&read.request));
             (read.request.uri, read.request.raw_target) = (uri, None);
         }
-        read.key = key::id(route, &read.request, read.traits, &read.body);
+        read.key = key::id(route, &read.request, read.flags, &read.body);
         read
     }
 
@@ -74,7 +76,7 @@ impl Read {
         let mut has_removed = false;
         for cookie in Cookie::all(&self.request.headers) {
             match cookie.class(route) {
-                CookieClass::Credential => self.traits.credentials = true,
+                CookieClass::Credential => self.flags.credentials = true,
                 CookieClass::Removed => has_removed = true,
                 CookieClass::Harmless | CookieClass::Named => {}
             }
@@ -98,12 +100,12 @@ impl Read {
 
     /// Whether it has credentials that limit what it may use and fill.
     pub fn is_guarded(&self, route: &Route) -> bool {
-        self.traits.credentials && matches!(route.credentials.mode, CredentialMode::Guard | CredentialMode::Public)
+        self.flags.credentials && matches!(route.credentials.mode, CredentialMode::Guard | CredentialMode::Public)
     }
 
     /// Whether it has credentials, and nothing that is fetched with them may be stored.
     pub fn is_private(&self, route: &Route) -> bool {
-        self.traits.credentials && route.credentials.mode == CredentialMode::Guard
+        self.flags.credentials && route.credentials.mode == CredentialMode::Guard
     }
 
     /// Whether the client's own request has a credential, cookie or parameter that a fill must leave out.
@@ -119,7 +121,7 @@ impl Read {
     /// If its answer cannot be stored, the origin is asked twice, which a single-use link would not survive.
     pub fn fills_first(&self, route: &Route) -> bool {
         !route.ttl.is_zero()
-            && (self.removed.is_some() || self.traits.ranged || self.traits.conditional)
+            && (self.removed.is_some() || self.flags.ranged || self.flags.conditional)
             && self.request.method != Method::HEAD
             && !self.is_guarded(route)
             && !self.request.may_be_single_use()
@@ -130,7 +132,7 @@ impl Read {
         let mut read = Read { removed: None, ..self.clone() };
         if self.is_private(route) {
             remove_credentials(&mut read.request.headers, route);
-            read.traits.credentials = false;
+            read.flags.credentials = false;
         }
         read
     }
@@ -176,11 +178,11 @@ impl Read {
     }
 
     /// What is known of its entry before the origin answers, apart from tags.
-    pub fn about<'a>(&'a self, route: &'a Route) -> About<'a> {
+    pub fn descriptor<'a>(&'a self, route: &'a Route) -> Descriptor<'a> {
         let host = self.request.keyed_host(route);
         let forwarded =
             fields::list(&self.request.headers, "x-forwarded-host").next().and_then(|host| str::from_utf8(host).ok());
-        About {
+        Descriptor {
             host,
             forwarded_host: forwarded.filter(|forwarded| *forwarded != host).unwrap_or_default(),
             target: self.request.target(),

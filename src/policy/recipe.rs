@@ -10,9 +10,9 @@ use super::{Cookie, CredentialMode, HeaderClass, Read, Route, Vary, key};
 /// A recipe lies in Redis in plain text. There is none if it would hold a secret, or a value that is keyed
 /// although neither the config nor the origin's Vary names it.
 pub fn of<'a>(read: &'a Read, route: &Route, vary: &Vary) -> Option<Recipe<'a>> {
-    let Read { request, traits, .. } = read;
-    let needs_credentials = traits.credentials && route.credentials.mode != CredentialMode::Public;
-    if needs_credentials || traits.identity || traits.paged || request.raw_target.is_some() {
+    let Read { request, flags, .. } = read;
+    let needs_credentials = flags.credentials && route.credentials.mode != CredentialMode::Public;
+    if needs_credentials || flags.identity || flags.paged || request.raw_target.is_some() {
         return None;
     }
     let forwarding = key::forwarding(route, request);
@@ -20,7 +20,7 @@ pub fn of<'a>(read: &'a Read, route: &Route, vary: &Vary) -> Option<Recipe<'a>> 
         // A host that is not in the key may still choose the route.
         let chooses_route = name == header::HOST && route.any_host && route.host.is_some();
         chooses_route
-            || (traits.forwarded && forwarding.contains(&name))
+            || (flags.forwarded && forwarding.contains(&name))
             || route.key.headers.matches(&super::names::dashed(name.as_str()))
             || vary.names().contains(name)
             || request.describes_body(name)

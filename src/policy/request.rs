@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::header::{self, HeaderMap, HeaderValue};
 use http::{Extensions, Method, Uri, Version, request};
 
-use super::{Malformed, Route, fields, traits};
+use super::{Malformed, Route, fields, flags};
 
 /// A request's head with one Host, and without the fields that its Connection header named.
 #[derive(Clone, Debug, Default)]
@@ -53,7 +53,7 @@ impl Request {
             }
             headers.insert(header::HOST, HeaderValue::from_str(authority.as_str()).map_err(|_| Malformed::Host)?);
         }
-        traits::check_host(&headers, version)?;
+        flags::check_host(&headers, version)?;
         if !(uri.path().starts_with('/') || (method == Method::OPTIONS && uri.path() == "*"))
             || method == Method::CONNECT
         {

@@ -13,7 +13,7 @@ use http::Method;
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::tags::{self, Template};
-use super::{Matched, NullResponse, Route, Router, Traits};
+use super::{Matched, NullResponse, RequestFlags, Route, Router};
 
 pub use exact::ExactQuery;
 pub use lookups::{Lookup, Lookups};
@@ -77,9 +77,9 @@ impl Sql {
     }
 
     /// Nothing in a request's headers reaches the query, so none of them earns it a trip to the database.
-    pub fn disarm(method: &Method, traits: &mut Traits) -> Result<(), Unfit> {
-        let Traits { conditional, ranged, only_if_cached, via, .. } = *traits;
-        *traits = Traits { conditional, ranged, only_if_cached, via, ..Traits::default() };
+    pub fn disarm(method: &Method, flags: &mut RequestFlags) -> Result<(), Unfit> {
+        let RequestFlags { conditional, ranged, only_if_cached, via, .. } = *flags;
+        *flags = RequestFlags { conditional, ranged, only_if_cached, via, ..RequestFlags::default() };
         if matches!(*method, Method::GET | Method::HEAD) { Ok(()) } else { Err(Unfit::Method) }
     }
 

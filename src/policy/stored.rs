@@ -15,9 +15,9 @@ use bytes::Bytes;
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
-use super::about::Facts;
+use super::descriptor::CacheMeta;
 use super::entry::Lifetimes;
-use super::{About, Audience, Entry, Id, Position, Scope, Time};
+use super::{Audience, Descriptor, Entry, Id, Position, Scope, Time};
 
 const FORMAT_1: u8 = 1;
 const FORMAT_2: u8 = 2;
@@ -26,7 +26,7 @@ const FORMAT_2: u8 = 2;
 struct Record<'a> {
     id: Id,
     stamp: Position,
-    facts: Facts,
+    meta: CacheMeta,
     /// From when its Age was zero until its key expires.
     life_ms: u64,
     /// From the end of its freshness until its key expires.
@@ -46,12 +46,12 @@ struct Record<'a> {
 pub struct Summary {
     pub id: Id,
     pub stamp: Position,
-    pub facts: Facts,
+    pub meta: CacheMeta,
     pub size: u64,
     pub born: i64,
     pub fresh_until: i64,
     #[serde(with = "serde_bytes")]
-    about: Vec<u8>,
+    descriptor: Vec<u8>,
 }
 
 impl Summary {
@@ -61,20 +61,20 @@ impl Summary {
         Summary {
             id: entry.id,
             stamp,
-            facts: entry.facts,
+            meta: entry.meta,
             size: entry.body.len() as u64,
             born: unix_ms.saturating_add(born.0.saturating_sub(now.0)),
             fresh_until: unix_ms.saturating_add(fresh_until.0.saturating_sub(now.0)),
-            about: entry.encoded_about().into(),
+            descriptor: entry.encoded_descriptor().into(),
         }
     }
 
-    pub fn about(&self) -> About<'_> {
-        About::decode(&self.about).unwrap_or_default()
+    pub fn descriptor(&self) -> Descriptor<'_> {
+        Descriptor::decode(&self.descriptor).unwrap_or_default()
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        seal(FORMAT_1, self.facts.version, self, self.about.len())
+        seal(FORMAT_1, self.meta.version, self, self.descriptor.len())
     }
 
     pub fn decode(value: &[u8]) -> Option<Summary> {
@@ -104,22 +104,22 @@ fn unseal(value: &[u8]) -> Option<&[u8]> {
 
 /// `stamp` is how far the purge log had been applied before the fetch began.
 pub fn encode(entry: &Entry, stamp: Position) -> Vec<u8> {
-    let (lifetimes, (about, fields)) = (entry.lifetimes(), entry.head());
+    let (lifetimes, (descriptor, fields)) = (entry.lifetimes(), entry.head());
     let ms = |span: Duration| span.as_millis() as u64;
     let record = Record {
         id: entry.id,
         stamp,
-        facts: entry.facts,
+        meta: entry.meta,
         life_ms: ms(lifetimes.expires.since(lifetimes.born)),
         kept_ms: ms(lifetimes.expires.since(lifetimes.fresh_until)),
         stale_ms: ms(lifetimes.stale),
         stale_if_error_ms: ms(lifetimes.stale_if_error),
         lead_ms: ms(lifetimes.lead),
-        fields_at: about.len() as u32,
-        head: &[about, fields].concat(),
+        fields_at: descriptor.len() as u32,
+        head: &[descriptor, fields].concat(),
         body: &entry.body,
     };
-    let (version, audience) = (entry.facts.version, entry.audience);
+    let (version, audience) = (entry.meta.version, entry.audience);
     match audience.scope {
         Scope::Unrecorded => seal(FORMAT_1, version, &record, entry.size()),
         _ => seal(if audience.is_narrow() { FORMAT_2 } else { FORMAT_1 }, version, &(record, audience), entry.size()),
@@ -134,8 +134,8 @@ pub fn decode(value: &[u8], id: Id, expires: Time) -> Option<(Entry, Position)> 
         _ => postcard::from_bytes(rest).ok()?,
     };
     let head = record.head.split_at_checked(record.fields_at as usize)?;
-    About::decode(head.0)?;
-    let status = StatusCode::from_u16(record.facts.status).ok()?;
+    Descriptor::decode(head.0)?;
+    let status = StatusCode::from_u16(record.meta.status).ok()?;
     if record.id != id || status.is_informational() {
         return None;
     }
@@ -149,7 +149,7 @@ pub fn decode(value: &[u8], id: Id, expires: Time) -> Option<(Entry, Position)> 
         lead: ms(record.lead_ms),
     };
     // Copies, because the value is a slice of a connection's read buffer.
-    let entry = Entry::from_parts(id, record.facts, &lifetimes, head, Bytes::copy_from_slice(record.body));
+    let entry = Entry::from_parts(id, record.meta, &lifetimes, head, Bytes::copy_from_slice(record.body));
     Some((entry.with_audience(audience), record.stamp))
 }
 

@@ -8,7 +8,7 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use super::{Answer, Entry, Moment, Read, Refusal, Request, Route, Time, Traits, admit};
+use super::{Answer, Entry, Moment, Read, Refusal, Request, RequestFlags, Route, Time, admit};
 
 pub const NOW: Time = Time(1_000_000);
 
@@ -45,8 +45,8 @@ pub fn moment() -> Moment {
 /// What becomes of a response to `GET /`. Both messages are given as their header lines.
 pub fn admitted(route: &Route, request: &str, status: u16, response: &str, at: &Moment) -> Result<Entry, Refusal> {
     let request = Request { headers: headers(request), ..Default::default() };
-    let traits = Traits::scan(&request, route, false);
+    let flags = RequestFlags::scan(&request, route, false);
     let (status, headers) = (StatusCode::from_u16(status).unwrap(), &headers(response));
     let answer = Answer { status, headers, empty: false, offered_gzip: false, as_sent: false };
-    admit(route, &Read::new(request, traits, Bytes::new(), route), &[], answer, at)
+    admit(route, &Read::new(request, flags, Bytes::new(), route), &[], answer, at)
 }

@@ -37,7 +37,7 @@ impl Vary {
 
     /// The fields that an entry varies on, if it is not the variant that answers `read`.
     pub fn mismatch(entry: &Entry, read: &Read) -> Option<Vary> {
-        (entry.id != read.key).then(|| Vary::parse(entry.about().vary)).filter(|vary| vary.id(read) != entry.id)
+        (entry.id != read.key).then(|| Vary::parse(entry.descriptor().vary)).filter(|vary| vary.id(read) != entry.id)
     }
 
     pub fn as_str(&self) -> &str {

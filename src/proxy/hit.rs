@@ -9,7 +9,7 @@ use super::prepared::Label;
 use super::respond::Shape;
 use super::status::{Reply, Status, Tier};
 use crate::body::Body;
-use crate::fill::{Cause, Lane, Order, Site};
+use crate::fill::{Cause, LiveConfig, LiveRoute, Order};
 use crate::memory::Found;
 use crate::metrics::Served;
 use crate::policy::{Entry, Read, Time, Vary, coding};
@@ -21,8 +21,8 @@ impl Proxy {
     /// The whole response, Cache-Status included, if what memory holds can answer without waiting for anything.
     pub(super) fn hit_now(
         &self,
-        site: &Site,
-        lane: &Arc<Lane>,
+        site: &LiveConfig,
+        lane: &Arc<LiveRoute>,
         read: &mut Read,
         found: &Found,
         now: Time,
@@ -35,8 +35,8 @@ impl Proxy {
         let sent = form.as_ref().unwrap_or(entry);
         let (shape, ttl) = (Shape::of(sent, read), entry.fresh_until().seconds_from(now));
         let label = matches!(shape, Shape::Whole | Shape::Unmodified).then(|| Label {
-            version: sent.facts.version,
-            gzip: sent.facts.gzip,
+            version: sent.meta.version,
+            gzip: sent.meta.gzip,
             unmodified: shape == Shape::Unmodified,
             age: entry.age(now),
             ttl,
@@ -67,8 +67,8 @@ impl Proxy {
     /// Queues a refresh made from a hit, if the entry is stale or near its end.
     pub(super) fn keep_fresh(
         &self,
-        site: &Site,
-        lane: &Arc<Lane>,
+        site: &LiveConfig,
+        lane: &Arc<LiveRoute>,
         read: &Read,
         entry: &Arc<Entry>,
         vary: Option<&Arc<Vary>>,
@@ -76,7 +76,7 @@ impl Proxy {
     ) {
         if let Some(due) = self.cache.backoffs.claim_refresh(entry, read, &lane.route, now) {
             let read = read.for_refresh(&lane.route).into();
-            let order = Order::new(site, lane, read, vary.cloned(), Cause::Refresh(entry.facts.version));
+            let order = Order::new(site, lane, read, vary.cloned(), Cause::Refresh(entry.meta.version));
             self.refreshes.refresh(order, due, now >= entry.fresh_until());
         }
     }
@@ -95,7 +95,7 @@ pub fn hit(entry: &Entry, form: Option<&Arc<Entry>>, shape: Shape, headers: Head
 fn served(entry: &Entry, tier: Tier, ttl: i64) -> Served {
     match tier {
         _ if ttl < 0 => Served::Stale,
-        _ if entry.facts.null => Served::Null,
+        _ if entry.meta.null => Served::Null,
         Tier::Memory => Served::HitMemory,
         Tier::Redis => Served::HitRedis,
     }

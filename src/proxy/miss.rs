@@ -11,7 +11,7 @@ use hyper::body::Body as _;
 use super::hit::hit;
 use super::respond::Shape;
 use super::status::{Forward, Reply, Status, Tier};
-use super::{Rejection, Visit};
+use super::{Exchange, Rejection};
 use crate::body::Body;
 use crate::fill::{CameFrom, Cause, Failure, Flight, Joined, Order, Outcome, Own, Stream};
 use crate::memory::{Asker, Found};
@@ -27,7 +27,7 @@ const PATIENCE_WHEN_FAILING: Duration = Duration::from_millis(500);
 
 /// One read on its way through fills.
 struct Waiter<'a> {
-    visit: &'a Visit,
+    visit: &'a Exchange,
     read: Arc<Read>,
     /// The latest purge when the request began. It must get nothing that this or an earlier one has purged.
     began: u64,
@@ -40,7 +40,7 @@ struct Waiter<'a> {
     forward: Forward,
 }
 
-impl Visit {
+impl Exchange {
     /// `found` is what memory held a moment ago, if the caller has looked.
     pub(super) async fn read(&self, read: Arc<Read>, mut found: Option<Found>) -> Reply {
         let memory = &self.proxy.cache.memory;
@@ -92,7 +92,7 @@ impl Waiter<'_> {
 
     /// `None` means that it must start over.
     async fn round(&mut self, found: Found) -> Option<Reply> {
-        let Visit { proxy, lane, .. } = self.visit;
+        let Exchange { proxy, lane, .. } = self.visit;
         let (cache, now) = (&proxy.cache, clock::now());
         let refreshing = || cache.being_refreshed(found.id).filter(|entry| cache.memory.purges.survives(entry, now));
         let mut held = found.entry.or_else(refreshing);
@@ -108,11 +108,11 @@ impl Waiter<'_> {
         if let Some(entry) = in_language.filter(|entry| held.is_none() && self.may_use(entry)) {
             return Some(self.serve(&entry, Tier::Memory).await);
         }
-        if self.read.traits.no_store || self.read.traits.only_if_cached {
+        if self.read.flags.no_store || self.read.flags.only_if_cached {
             return Some(Box::pin(self.without_filling()).await);
         }
         // The origin confirms such an entry for each client, and must see what is personal about this one.
-        held.take_if(|entry| !entry.facts.shareable && self.read.is_personal(&lane.route));
+        held.take_if(|entry| !entry.meta.shareable && self.read.is_personal(&lane.route));
         self.forward = match (&held, &found.vary) {
             (Some(_), _) => Forward::Stale,
             (None, Some(_)) => Forward::VaryMiss,
@@ -123,7 +123,7 @@ impl Waiter<'_> {
 
     /// `held` is the copy that it could use if that were fresh.
     async fn wait_for_fill(&mut self, id: Id, vary: Option<Arc<Vary>>, held: Option<Arc<Entry>>) -> Option<Reply> {
-        let Visit { proxy, lane, site, .. } = self.visit;
+        let Exchange { proxy, lane, site, .. } = self.visit;
         let (cache, now) = (&proxy.cache, clock::now());
         // While its origin is failing, a stale copy serves at once, and only one request at a time tries again.
         let fallback = held.clone().filter(|entry| entry.serves_on_error(now));
@@ -241,7 +241,7 @@ impl Waiter<'_> {
         if self.accepts(entry) != Access::Granted {
             return None;
         }
-        if !entry.facts.shareable && (!fetched_for_it || self.read.is_personal(self.route())) {
+        if !entry.meta.shareable && (!fetched_for_it || self.read.is_personal(self.route())) {
             self.unshared = Some(Refusal::Expired);
             return None;
         }
@@ -264,8 +264,8 @@ impl Waiter<'_> {
 
     /// Serves an entry, and sees to its refresh.
     async fn hit(&self, entry: &Arc<Entry>, tier: Tier) -> Reply {
-        let Visit { proxy, lane, site, .. } = self.visit;
-        let vary = (entry.id != self.read.key).then(|| Arc::new(Vary::parse(entry.about().vary)));
+        let Exchange { proxy, lane, site, .. } = self.visit;
+        let vary = (entry.id != self.read.key).then(|| Arc::new(Vary::parse(entry.descriptor().vary)));
         proxy.keep_fresh(site, lane, &self.read, entry, vary.as_ref(), clock::now());
         self.serve(entry, tier).await
     }
@@ -316,7 +316,7 @@ impl Waiter<'_> {
         };
         let shape = Shape::of(head, &self.read);
         let needs_whole = coding::needs_decoding(head, &request.headers)
-            || (self.read.traits.ranged && request.method == Method::GET && shape != Shape::Unmodified);
+            || (self.read.flags.ranged && request.method == Method::GET && shape != Shape::Unmodified);
         let Some(reader) = reader.filter(|_| !needs_whole) else {
             return match stream.entry().await {
                 Some(entry) => self.filled(&entry, own, false).await,
@@ -354,7 +354,7 @@ impl Waiter<'_> {
             .filter(|entry| self.may_use(entry) && entry.is_usable(clock::now()))
         {
             Some(entry) => self.serve(&entry, Tier::Redis).await,
-            None if self.read.traits.only_if_cached => Reply::rejected(Rejection::OnlyIfCached),
+            None if self.read.flags.only_if_cached => Reply::rejected(Rejection::OnlyIfCached),
             None => self.pass("request-no-store").await,
         }
     }

@@ -9,7 +9,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
 use super::status::{Reply, Status};
-use super::{Rejection, Visit};
+use super::{Exchange, Rejection};
 use crate::body::Body;
 use crate::fill::{Failure, Urgency};
 use crate::metrics::{Gauged, METRICS};
@@ -24,7 +24,7 @@ fn unanswered(error: &origin::Error) -> Reply {
     }
 }
 
-impl Visit {
+impl Exchange {
     pub(super) async fn take_rate(&self) -> Result<(), Reply> {
         let taken = self.proxy.cache.take_rate(&self.lane, Urgency::Client, self.started.into()).await;
         taken.map_err(|overloaded| Reply::rejected(Rejection::Overloaded(overloaded.retry_after)))
@@ -104,7 +104,7 @@ impl Visit {
 /// Work that goes on in a task of its own if the request is dropped.
 struct Lasting<'a, F: Future<Output: Send> + Unpin + Send + 'static> {
     work: Option<F>,
-    visit: &'a Visit,
+    visit: &'a Exchange,
 }
 
 impl<F: Future<Output: Send> + Unpin + Send> Future for Lasting<'_, F> {

@@ -5,11 +5,11 @@ use bytes::Bytes;
 use http::header::{self, HeaderValue};
 use http::{Method, StatusCode};
 
-use super::Visit;
+use super::Exchange;
 use crate::body::Body;
 use crate::clock;
 use crate::policy::conditional::opaque;
-use crate::policy::{Entry, Read, Request, Traits, fields};
+use crate::policy::{Entry, Read, Request, RequestFlags, fields};
 
 pub fn has_weak_tag(request: &Request) -> bool {
     fields::list(&request.headers, header::IF_MATCH).any(|tag| tag.starts_with(b"W/"))
@@ -25,7 +25,7 @@ fn read_of(request: &Request) -> Request {
     read
 }
 
-impl Visit {
+impl Exchange {
     /// Some origins give out weak tags and compare them as text, so a tag is changed only on evidence.
     pub(super) async fn restore_strong_tags(&self, request: &mut Request) {
         if !self.lane.route.cache || request.is_signed() {
@@ -43,7 +43,7 @@ impl Visit {
     async fn origins_tag(&self, mut read: Request, held: &[&[u8]]) -> Option<(Bytes, Bytes)> {
         let find =
             |tag: &[u8]| held.iter().any(|held| opaque(held) == opaque(tag)).then(|| opaque(tag).to_vec().into());
-        let cached = self.cached(&read).await.filter(|entry| !entry.facts.gzip);
+        let cached = self.cached(&read).await.filter(|entry| !entry.meta.gzip);
         if let Some(tag) = cached.as_ref().and_then(|entry| entry.field(&header::ETAG))
             && let Some(weakened) = find(tag)
         {
@@ -60,8 +60,8 @@ impl Visit {
 
     async fn cached(&self, request: &Request) -> Option<std::sync::Arc<Entry>> {
         let (cache, route) = (&self.proxy.cache, &self.lane.route);
-        let mut read =
-            Read::new(request.clone(), Traits::scan(request, route, false), Bytes::new(), route).for_everyone(route);
+        let mut read = Read::new(request.clone(), RequestFlags::scan(request, route, false), Bytes::new(), route)
+            .for_everyone(route);
         match cache.memory.find_alike(&mut read, route, clock::now()).entry {
             Some(entry) => Some(entry),
             None => cache.peek(&read, route).await,

@@ -4,7 +4,7 @@ use http::header::{self, HeaderValue};
 use http::{Method, Response};
 
 use super::status::{Reply, Status};
-use super::{Rejection, Visit};
+use super::{Exchange, Rejection};
 use crate::body::Body;
 use crate::metrics::Served;
 use crate::policy::{Request, comes_from};
@@ -39,7 +39,7 @@ pub fn purge_request(request: &Request) -> Option<PurgeRequest> {
         .then(|| PurgeRequest { urls: vec![site + request.target()], ..Default::default() })
 }
 
-impl Visit {
+impl Exchange {
     pub(super) async fn purge(&self, request: &Request) -> Reply {
         let config = &self.site.config;
         let has_token = config.admin.token.as_ref().is_some_and(|token| token.is_borne_by(&request.headers));

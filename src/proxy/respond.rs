@@ -22,9 +22,9 @@ impl Shape {
     /// RFC 9110 §13.2.2: conditions come before ranges, and both apply only to a 200.
     pub fn of(entry: &Entry, read: &Read) -> Shape {
         let request = &read.request;
-        let selectable = entry.facts.status == 200 && request.method != Method::POST;
+        let selectable = entry.meta.status == 200 && request.method != Method::POST;
         if selectable
-            && read.traits.conditional
+            && read.flags.conditional
             && conditional::is_unmodified(&request.headers, |name| entry.field(name))
         {
             return Shape::Unmodified;
@@ -32,7 +32,7 @@ impl Shape {
         if request.method == Method::HEAD {
             return Shape::Head;
         }
-        match if selectable && read.traits.ranged { range::wanted(&request.headers, entry) } else { Wanted::Whole } {
+        match if selectable && read.flags.ranged { range::wanted(&request.headers, entry) } else { Wanted::Whole } {
             Wanted::Whole => Shape::Whole,
             Wanted::Part(part) => Shape::Part(part),
             Wanted::Unsatisfiable => Shape::Unsatisfiable,

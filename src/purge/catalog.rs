@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 
 use super::Purger;
 use crate::clock;
-use crate::fleet::{Search, Unavailable};
+use crate::fleet::Search;
+use crate::machine::Unavailable;
 use crate::policy::stored::Summary;
 use crate::policy::{Position, Selector, Time, Verdict};
 
@@ -21,8 +22,8 @@ impl Purger {
             let cache = self.cache.clone();
             let folded = tokio::task::spawn_blocking(move || {
                 cache.memory.sweep(now, |entry| {
-                    let about = entry.about();
-                    if selectors.iter().any(|selector| selector.matches(&about)) {
+                    let descriptor = entry.descriptor();
+                    if selectors.iter().any(|selector| selector.matches(&descriptor)) {
                         add(&mut state, Summary::of(entry, Position::default(), now, unix_ms));
                     }
                 });
@@ -32,7 +33,7 @@ impl Purger {
         };
         let purges = &self.cache.memory.purges;
         let stamp = purges.stamp();
-        let visit = |mut summary: Summary| match purges.verdict_in_redis(&summary.about(), summary.stamp, stamp) {
+        let visit = |mut summary: Summary| match purges.verdict_in_redis(&summary.descriptor(), summary.stamp, stamp) {
             Verdict::Valid => add(&mut state, summary),
             Verdict::Softened(Reverse(at)) => {
                 summary.fresh_until = summary.fresh_until.min((Time(unix_ms) - now.since(at)).0);

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::fleet::Reached;
+use crate::machine::Reached;
 use crate::policy::{Position, Purge, Selector, Time};
 
 pub const EVERYTHING: Purge = Purge { selector: Selector::Everything, soft: false };

@@ -11,7 +11,8 @@ use super::epochs::{EVERYTHING, Epochs};
 use super::{Purger, Source, note};
 use crate::clock;
 use crate::events::{self, Kind};
-use crate::fleet::{Fleet, Logged, Record, Unavailable};
+use crate::fleet::Fleet;
+use crate::machine::{LogRecord, Logged, Unavailable};
 use crate::policy::{Position, Time};
 
 const BEAT: Duration = Duration::from_secs(1);
@@ -45,7 +46,7 @@ impl Purger {
     async fn keep_up(&self, fleet: &Fleet, follower: &mut Follower) -> Result<Infallible, Unavailable> {
         let purges = &self.cache.memory.purges;
         loop {
-            let beat = fleet.beat(self.report(), !follower.joined).await?;
+            let beat = self.heartbeat(fleet, !follower.joined).await?;
             let (applied, now) = (purges.position(), clock::now());
             let lost = applied.epoch != 0 && beat.head.epoch != applied.epoch;
             // A restart or a failover keeps all nodes away alike, and ends with a new epoch.
@@ -78,7 +79,7 @@ impl Purger {
             self.applied.send_replace(applied);
             self.outbox.lock().settle(applied);
             if let Some((reached, _)) = follower.epochs.untold().filter(|(_, due)| *due <= clock::now()) {
-                fleet.append(&[Record::Reached(reached.clone())], applied, false).await?;
+                fleet.append(&[LogRecord::Reached(reached.clone())], applied, false).await?;
                 follower.epochs.told(reached.position);
             }
             if !follower.joined && applied >= beat.head {
@@ -132,11 +133,11 @@ impl Purger {
             );
             follower.epochs.read(None);
         }
-        follower.epochs.read(if let Record::Purge(purge) = &record { Some(purge) } else { None });
+        follower.epochs.read(if let LogRecord::Purge(purge) = &record { Some(purge) } else { None });
         let found = match record {
-            Record::Epoch => Vec::new(),
-            Record::Purge(purge) => vec![purge],
-            Record::Reached(theirs) => follower.epochs.missed(theirs),
+            LogRecord::Epoch => Vec::new(),
+            LogRecord::Purge(purge) => vec![purge],
+            LogRecord::Reached(theirs) => follower.epochs.missed(theirs),
         };
         purges.apply_logged(position, &found, written);
         if follower.joined && !found.is_empty() {

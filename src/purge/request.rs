@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Confirmations, Purger, Source};
-use crate::fill::Site;
-use crate::fleet::Unavailable;
+use crate::fill::LiveConfig;
+use crate::machine::Unavailable;
 use crate::policy::{Job, Priority, Purge, Selector, Url, tags};
 
 const MOST_SELECTORS: usize = 10_000;
@@ -37,7 +37,7 @@ pub enum Purged {
 
 impl PurgeRequest {
     /// The error names the field and the cause. An empty list is no error here.
-    pub fn selectors(&self, site: &Site) -> Result<Vec<Selector>, String> {
+    pub fn selectors(&self, site: &LiveConfig) -> Result<Vec<Selector>, String> {
         if self.urls.len() + self.prefixes.len() + self.tags.len() > MOST_SELECTORS {
             return Err(format!("at most {MOST_SELECTORS} urls, prefixes and tags can be given at once"));
         }
@@ -97,7 +97,7 @@ impl Purger {
         let mut jobs = Vec::new();
         if request.refresh {
             let collect = |jobs: &mut Vec<Job>, summary: crate::policy::stored::Summary| {
-                jobs.extend(Job::for_entry(&summary.about()).filter(|_| jobs.len() < MOST_REFRESHED));
+                jobs.extend(Job::for_entry(&summary.descriptor()).filter(|_| jobs.len() < MOST_REFRESHED));
             };
             jobs = self.fold(selectors.clone(), jobs, collect).await.unwrap_or_default();
         }

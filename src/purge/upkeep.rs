@@ -9,9 +9,10 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Purger;
 use crate::clock;
-use crate::fleet::{Fleet, Search, Unavailable};
+use crate::fleet::{Fleet, Search};
+use crate::machine::Unavailable;
 use crate::memory::Stamp;
-use crate::policy::{About, Listing, Selector, Verdict};
+use crate::policy::{Descriptor, Listing, Selector, Verdict};
 
 const SWEPT_EVERY: Duration = Duration::from_secs(2);
 /// Once a node is joined, an entry that was fetched without a lease stays fresh for between this many seconds.
@@ -38,9 +39,9 @@ impl Purger {
                 entry.set_listing(Listing::Unlisted);
             }
             if unheard && entry.listing() == Listing::Unlisted {
-                entry.set_listing(Listing::Blind);
+                entry.set_listing(Listing::Unleased);
             }
-            if joined && entry.listing() == Listing::Blind {
+            if joined && entry.listing() == Listing::Unleased {
                 entry.shorten(now + Duration::from_secs_f64(rand::random_range(BLIND_FOR)));
                 entry.set_listing(Listing::Unlisted);
             }
@@ -66,7 +67,7 @@ impl Purger {
         let (stamp, mut purged) = (Stamp::logged_only(), Vec::new());
         let collect = |summary: crate::policy::stored::Summary| {
             if purged.len() < RECLAIMED_AT_ONCE
-                && purges.verdict_in_redis(&summary.about(), summary.stamp, stamp) == Verdict::Purged
+                && purges.verdict_in_redis(&summary.descriptor(), summary.stamp, stamp) == Verdict::Purged
             {
                 purged.push(summary);
             }
@@ -75,7 +76,7 @@ impl Purger {
         let more = purged.len() == RECLAIMED_AT_ONCE;
         let reclaim = |summary: crate::policy::stored::Summary| async move {
             // Nodes may hold earlier copies with other tags. Unless those are purged too, a write must still be logged.
-            let untagged = About { tags: Vec::new(), ..summary.about() };
+            let untagged = Descriptor { tags: Vec::new(), ..summary.descriptor() };
             let forgets = purges.verdict_in_redis(&untagged, summary.stamp, stamp) == Verdict::Purged;
             fleet.reclaim(&summary, forgets).await
         };

@@ -7,7 +7,7 @@ use http::header::{self, HeaderMap};
 
 use super::{Purger, Source};
 use crate::clock;
-use crate::fill::Site;
+use crate::fill::LiveConfig;
 use crate::policy::{Purge, Request, Route, Selector, Url, fields, tags};
 
 /// What is kept of a write while the origin handles it.
@@ -19,7 +19,7 @@ pub struct Write {
 }
 
 impl Write {
-    pub fn new(site: &Site, route: &Route, request: &Request) -> Write {
+    pub fn new(site: &LiveConfig, route: &Route, request: &Request) -> Write {
         let tags = site.render(request, route, &route.purge_on_write.tags);
         Write { host: request.host().into(), uri: request.uri.clone(), tags, soft: route.purge_on_write.soft }
     }
@@ -43,7 +43,7 @@ impl Write {
     }
 
     /// What it purges once the origin has answered with these headers. Each purge of a URL comes with its target.
-    pub fn purges(&self, site: &Site, response: &HeaderMap) -> Vec<(Purge, Option<String>)> {
+    pub fn purges(&self, site: &LiveConfig, response: &HeaderMap) -> Vec<(Purge, Option<String>)> {
         let targets = self.urls(response).into_iter().flat_map(|url| site.keyed_targets(&url));
         let urls = targets.map(|target| (Selector::written(&self.host, &target), Some(target)));
         let groups =

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use super::Refreshes;
 use super::queue::Task;
 use crate::clock;
-use crate::fill::{self, CameFrom, Cause, Lane, Order, Outcome, Resolved, Site};
+use crate::fill::{self, CameFrom, Cause, LiveConfig, LiveRoute, Order, Outcome, Resolved};
 use crate::fleet::Claim;
 use crate::metrics::METRICS;
 use crate::policy::{Access, Job, Read, Vary};
@@ -54,9 +54,9 @@ impl Refreshes {
             return Some(order);
         }
         let mut request = read.request.clone();
-        let Resolved { lane, traits, unfit } = site.resolve(&mut request, !read.body.is_empty());
-        let anew = Read::new(request, traits, read.body.clone(), &lane.route);
-        (unfit.is_none() && traits.bypass.is_none() && anew.key == read.key)
+        let Resolved { lane, flags, unfit } = site.resolve(&mut request, !read.body.is_empty());
+        let anew = Read::new(request, flags, read.body.clone(), &lane.route);
+        (unfit.is_none() && flags.bypass.is_none() && anew.key == read.key)
             .then(|| Order::new(&site, lane, anew.into(), order.vary, order.cause))
     }
 
@@ -64,7 +64,7 @@ impl Refreshes {
         let Some(order) = self.under_current_config(order) else { return };
         let now = clock::now();
         let held = self.cache.memory.find(&order.read, order.vary.as_ref(), now).entry;
-        let replaced = held.as_ref().is_some_and(|entry| order.cause != Cause::Refresh(entry.facts.version));
+        let replaced = held.as_ref().is_some_and(|entry| order.cause != Cause::Refresh(entry.meta.version));
         if replaced || !order.lane.breaker.allows(now) {
             return;
         }
@@ -93,12 +93,12 @@ impl Refreshes {
     async fn attempt(&self, job: &Job, tries: u32) -> Result<Attempt, Retry> {
         let site = self.cache.site.load_full();
         let Some((mut request, body)) = job.request() else { return Ok(Attempt::Done) };
-        let Resolved { lane, mut traits, unfit } = site.resolve(&mut request, false);
+        let Resolved { lane, mut flags, unfit } = site.resolve(&mut request, false);
         if request.method == Method::POST {
             // A node of format 1 may have queued the repeat of a mutation.
-            traits.scan_body(&request, Some(&body));
+            flags.scan_body(&request, Some(&body));
         }
-        if traits.bypass.is_some() || unfit.is_some() {
+        if flags.bypass.is_some() || unfit.is_some() {
             return Ok(Attempt::Done);
         }
         let retry = fill::backoff(tries.saturating_sub(1));
@@ -106,13 +106,13 @@ impl Refreshes {
             return Err(Retry(retry));
         }
         METRICS.refreshes.with_label_values(&[lane.route.name.as_str(), "job"]).inc();
-        self.fill_for_job(&site, lane, Read::new(request, traits, body, &lane.route), retry).await
+        self.fill_for_job(&site, lane, Read::new(request, flags, body, &lane.route), retry).await
     }
 
     async fn fill_for_job(
         &self,
-        site: &Site,
-        lane: &Arc<Lane>,
+        site: &LiveConfig,
+        lane: &Arc<LiveRoute>,
         mut read: Read,
         retry: Duration,
     ) -> Result<Attempt, Retry> {

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use crate::config::{Config, ConfigError, Source};
 use crate::events::{self, Kind};
-use crate::fill::{Cache, Site};
+use crate::fill::{Cache, LiveConfig};
 use crate::metrics::METRICS;
 
 const POLL: Duration = Duration::from_millis(500);
@@ -45,7 +45,7 @@ fn reload(cache: &Cache, source: &Source, text: &Result<String, ConfigError>) {
     let build = || -> anyhow::Result<_> {
         let mut config = source.parse(&text.clone()?)?;
         let kept = keep_fixed(&mut config, &running.config);
-        Ok((Site::new(config, Some(&running))?, kept))
+        Ok((LiveConfig::new(config, Some(&running))?, kept))
     };
     let built = build();
     METRICS.config_ok.set(built.is_ok().into());

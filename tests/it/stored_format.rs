@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use herdgate::config::Source;
-use herdgate::fleet::{Reached, Record};
+use herdgate::machine::{LogRecord, Reached};
 use herdgate::policy::stored::{self, Summary};
-use herdgate::policy::{Entry, Job, Position, Purge, Read, Request, Scope, Selector, State, Time, Traits, Vary};
+use herdgate::policy::{Entry, Job, Position, Purge, Read, Request, RequestFlags, Scope, Selector, State, Time, Vary};
 
 use crate::support::{Fleet, Origin, Reply, Resp};
 
@@ -30,8 +30,8 @@ fn read(method: &str, target: &str, headers: &[(&str, &str)], body: &'static str
     let head = headers.iter().fold(head, |head, (name, value)| head.header(*name, *value));
     let request = Request::new(head.body(()).unwrap().into_parts().0, None).unwrap();
     let route = &config.routes[config.router.find(request.host(), request.uri.path()).index];
-    let traits = Traits::scan(&request, route, !body.is_empty());
-    Read::new(request, traits, body.into(), route)
+    let flags = RequestFlags::scan(&request, route, !body.is_empty());
+    Read::new(request, flags, body.into(), route)
 }
 
 fn search() -> Read {
@@ -45,13 +45,16 @@ fn entry() -> (Entry, Position) {
 #[test]
 fn entry_of_format_1_is_read_and_written_alike() {
     let (entry, stamp) = entry();
-    let (facts, about) = (entry.facts, entry.about());
+    let (meta, descriptor) = (entry.meta, entry.descriptor());
 
-    assert_eq!((stamp, facts.version, facts.status, facts.replicas), (STAMP, 0x0102_0304_0000_0708, 200, Some(3)));
-    assert!(facts.public && facts.shareable && facts.validator);
-    assert!(!facts.null && !facts.replaced && !facts.gzip && !facts.recodable);
-    assert_eq!((about.host, about.forwarded_host, about.target), ("shop.test", "", "/search?page=2"));
-    assert_eq!((about.route, about.vary, about.tags), ("search", "accept-language", vec!["catalog", "größe"]));
+    assert_eq!((stamp, meta.version, meta.status, meta.replicas), (STAMP, 0x0102_0304_0000_0708, 200, Some(3)));
+    assert!(meta.public && meta.shareable && meta.validator);
+    assert!(!meta.null && !meta.replaced && !meta.gzip && !meta.recodable);
+    assert_eq!((descriptor.host, descriptor.forwarded_host, descriptor.target), ("shop.test", "", "/search?page=2"));
+    assert_eq!(
+        (descriptor.route, descriptor.vary, descriptor.tags),
+        ("search", "accept-language", vec!["catalog", "größe"])
+    );
     assert_eq!((entry.headers()["etag"].as_bytes(), &entry.body[..]), (&b"\"v1\""[..], &b"Schuhe"[..]));
     assert_eq!((entry.age(Time(0)), entry.lifetimes().lead), (5, Duration::from_secs(3)));
     let states = [59_999, 60_000, 90_000, 600_000].map(|ms| entry.state(Time(ms)));
@@ -64,8 +67,8 @@ fn summary_of_format_1_is_read_and_written_alike() {
     let (summary, (entry, _)) = (Summary::decode(SUMMARY).unwrap(), entry());
 
     assert_eq!(
-        (summary.id, summary.stamp, summary.facts, summary.about()),
-        (entry.id, STAMP, entry.facts, entry.about())
+        (summary.id, summary.stamp, summary.meta, summary.descriptor()),
+        (entry.id, STAMP, entry.meta, entry.descriptor())
     );
     assert_eq!((summary.size, summary.born, summary.fresh_until), (6, 1_704_110_395_000, 1_704_110_460_000));
     assert_eq!(summary.encode(), SUMMARY);
@@ -78,14 +81,14 @@ fn job_of_format_1_is_read_and_written_alike() {
     assert_eq!((request.method.as_str(), request.host(), request.target()), ("POST", "shop.test", "/search?page=2"));
     assert_eq!([&request.headers["content-type"], &request.headers["accept-language"]], ["text/plain", "de"]);
     assert_eq!(body, Bytes::from("shoes"));
-    assert_eq!(Job::for_entry(&entry().0.about()), Some(Job::from_bytes(JOB)));
+    assert_eq!(Job::for_entry(&entry().0.descriptor()), Some(Job::from_bytes(JOB)));
 }
 
-fn records() -> [Record; 7] {
-    let purge = |selector, soft| Record::Purge(Purge { selector, soft });
+fn records() -> [LogRecord; 7] {
+    let purge = |selector, soft| LogRecord::Purge(Purge { selector, soft });
     [
-        Record::Epoch,
-        Record::Reached(Reached {
+        LogRecord::Epoch,
+        LogRecord::Reached(Reached {
             position: STAMP,
             tail: vec![Purge { selector: Selector::Tag("sale".into()), soft: true }],
         }),
@@ -99,7 +102,7 @@ fn records() -> [Record; 7] {
 
 #[test]
 fn log_records_of_format_1_are_read_and_written_alike() {
-    assert_eq!(LOG.lines().map(|line| serde_json::from_str(line).unwrap()).collect::<Vec<Record>>(), records());
+    assert_eq!(LOG.lines().map(|line| serde_json::from_str(line).unwrap()).collect::<Vec<LogRecord>>(), records());
     assert_eq!(records().map(|record| serde_json::to_string(&record).unwrap() + "\n").concat(), LOG);
 }
 

@@ -2,7 +2,7 @@
 
 use http::HeaderMap;
 
-use crate::fill::Site;
+use crate::fill::LiveConfig;
 use crate::policy::{Request, Route, Selector};
 use crate::proxy::purge_request;
 use crate::purge::Write;
@@ -20,7 +20,7 @@ fn list<'a>(selectors: impl IntoIterator<Item = &'a Selector>) -> String {
     selectors.into_iter().map(describe).collect::<Vec<_>>().join("; ")
 }
 
-pub fn of_write(site: &Site, route: &Route, request: &Request) -> [String; 2] {
+pub fn of_write(site: &LiveConfig, route: &Route, request: &Request) -> [String; 2] {
     let purges = Write::new(site, route, request).purges(site, &HeaderMap::new());
     let (how, what) = (route.purge_on_write.soft.then_some(" softly"), purges.iter().map(|(purge, _)| &purge.selector));
     [
@@ -35,7 +35,7 @@ pub fn of_write(site: &Site, route: &Route, request: &Request) -> [String; 2] {
     ]
 }
 
-pub fn of_purge(site: &Site, request: &Request) -> [String; 2] {
+pub fn of_purge(site: &LiveConfig, request: &Request) -> [String; 2] {
     let effect = match purge_request(request).and_then(|purge| purge.selectors(site).ok()) {
         Some(selectors) => format!("From them, it purges {}.", list(&selectors)),
         None => "From them it gets a 400 and purges nothing, because it is not the PURGE of one URL.".into(),

@@ -3,10 +3,10 @@
 
 use http::header::{self, HeaderName};
 
-use crate::fill::{Lane, UniqueHeaders};
-use crate::policy::{Cookie, CookieClass, CredentialMode, HeaderClass, Request, Route, Traits};
+use crate::fill::{LiveRoute, UniqueHeaders};
+use crate::policy::{Cookie, CookieClass, CredentialMode, HeaderClass, Request, RequestFlags, Route};
 
-pub fn describe(request: &Request, lane: &Lane) -> Vec<String> {
+pub fn describe(request: &Request, lane: &LiveRoute) -> Vec<String> {
     let route = &lane.route;
     if route.sql.is_some() {
         return vec!["Its key has only the parameters that the route declares. No header or cookie counts.".into()];
@@ -18,7 +18,7 @@ pub fn describe(request: &Request, lane: &Lane) -> Vec<String> {
     lines.dedup();
 
     let has_session = Cookie::all(&request.headers).any(|cookie| cookie.class(route) == CookieClass::Credential);
-    if has_session || Traits::scan(request, route, false).credentials {
+    if has_session || RequestFlags::scan(request, route, false).credentials {
         lines.push(describe_mode(route.credentials.mode).into());
     }
     if request.is_signed() {
@@ -56,7 +56,7 @@ fn describe_header(name: &HeaderName, request: &Request, route: &Route) -> Optio
         HeaderClass::Harmless if route.key.ignore_headers.matches(&plain) => {
             "is left out of the key, because key.ignore_headers lists it."
         }
-        HeaderClass::Harmless if name == header::RANGE && Traits::scan(request, route, false).paged => {
+        HeaderClass::Harmless if name == header::RANGE && RequestFlags::scan(request, route, false).paged => {
             "is in the key, because it asks for something other than bytes."
         }
         HeaderClass::Harmless | HeaderClass::Forwarding => return None,

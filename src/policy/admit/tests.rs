@@ -68,7 +68,7 @@ fn public_mode_stores_only_what_is_public_with_a_lifetime_and_guard_stores_nothi
         let asset = refusal(&with_ttl(), SIGNED_IN, 200, &format!("{page}\nContent-Type: text/css"));
         assert_eq!(asset, Some(if stored { Refusal::Personal } else { Refusal::Credentials }), "{page}");
     }
-    assert!(!admitted(&route(), "", 200, FRESH, &moment()).unwrap().facts.public);
+    assert!(!admitted(&route(), "", 200, FRESH, &moment()).unwrap().meta.public);
 }
 
 #[test]
@@ -86,7 +86,7 @@ fn override_lifts_privacy_only_where_users_are_kept_apart() {
 #[test]
 fn stale_response_with_a_validator_is_kept_but_not_shared() {
     let entry = admitted(&route(), "", 200, "Cache-Control: no-cache\nETag: \"a\"", &moment()).unwrap();
-    assert!(entry.facts.validator && !entry.facts.shareable && !entry.serves_on_error(moment().now));
+    assert!(entry.meta.validator && !entry.meta.shareable && !entry.serves_on_error(moment().now));
     assert_eq!(entry.expires(), moment().now + KEPT_FOR_REVALIDATION);
 }
 

@@ -23,12 +23,15 @@ fn entry_reads_back_as_it_was_written() {
     cases(300, |random| {
         let (entry, stamp) = sample(random);
         let (read, read_stamp) = decode(&encode(&entry, stamp), entry.id, entry.expires()).unwrap();
-        assert_eq!((read.facts, read.about(), read.headers()), (entry.facts, entry.about(), entry.headers()));
+        assert_eq!((read.meta, read.descriptor(), read.headers()), (entry.meta, entry.descriptor(), entry.headers()));
         assert_eq!(read.audience, entry.audience);
         assert_eq!((read.lifetimes(), &read.body, read_stamp), (entry.lifetimes(), &entry.body, stamp));
 
         let summary = Summary::decode(&Summary::of(&entry, stamp, NOW, 5000).encode()).unwrap();
-        assert_eq!((summary.id, summary.stamp, summary.about(), summary.born), (entry.id, stamp, entry.about(), 2000));
+        assert_eq!(
+            (summary.id, summary.stamp, summary.descriptor(), summary.born),
+            (entry.id, stamp, entry.descriptor(), 2000)
+        );
     });
 }
 
@@ -68,7 +71,7 @@ fn nonsense_under_a_valid_checksum_is_refused_or_safe_to_use() {
             );
             assert!(read.headers().len() <= crate::policy::entry::decode_fields(read.head().1).count());
             assert!(
-                Job::for_entry(&read.about())
+                Job::for_entry(&read.descriptor())
                     .and_then(|job| job.request())
                     .is_none_or(|(request, _)| request.target().starts_with('/'))
             );

@@ -7,7 +7,7 @@ use super::job::Recipe;
 /// Part of stored format 1: the order and types of the fields are fixed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[repr(Rust, packed(4))]
-pub struct Facts {
+pub struct CacheMeta {
     /// Tells one fetch of a key from another.
     pub version: u64,
     pub status: u16,
@@ -29,7 +29,7 @@ pub struct Facts {
 
 /// What purges and listings know an entry by. Part of stored format 1.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct About<'a> {
+pub struct Descriptor<'a> {
     /// Empty when the entry serves every host.
     pub host: &'a str,
     /// X-Forwarded-Host, where it differs from the host.
@@ -44,8 +44,8 @@ pub struct About<'a> {
     pub recipe: Option<Recipe<'a>>,
 }
 
-impl<'a> About<'a> {
-    pub fn decode(encoded: &'a [u8]) -> Option<About<'a>> {
+impl<'a> Descriptor<'a> {
+    pub fn decode(encoded: &'a [u8]) -> Option<Descriptor<'a>> {
         postcard::from_bytes(encoded).ok()
     }
 

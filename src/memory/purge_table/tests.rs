@@ -17,7 +17,7 @@ fn the_table_agrees_with_matching_each_purge_in_turn() {
     let short = ["/", "/x", "/%78", "/x/1", "/x?q", "/x?q&r=1", "/x?r=1&q", "/x?q&r=2", "/x?r=1&s&q", "/y"];
     let targets: Vec<_> = short.into_iter().chain(long.iter().map(String::as_str)).collect();
     for _ in 0..1000 {
-        let mut marks = Marks::new(4);
+        let mut marks = PurgeTable::new(4);
         let mut log = Vec::new();
         for number in 1..=8 {
             let (host, target) = (hosts.choose(&mut rng).unwrap(), targets.choose(&mut rng).unwrap());
@@ -33,29 +33,29 @@ fn the_table_agrees_with_matching_each_purge_in_turn() {
             marks.add(&log[number - 1].0, number as u64, time_of(number));
         }
         for since in 0..=log.len() {
-            let about = About {
+            let descriptor = Descriptor {
                 host: hosts.choose(&mut rng).unwrap(),
                 forwarded_host: hosts.choose(&mut rng).unwrap(),
                 target: targets.choose(&mut rng).unwrap(),
                 tags: tags.sample(&mut rng, 2).copied().collect(),
                 ..Default::default()
             };
-            let matching = log[since..].iter().filter(|(purge, _)| purge.selector.matches(&about));
+            let matching = log[since..].iter().filter(|(purge, _)| purge.selector.matches(&descriptor));
             let verdicts =
                 matching.map(|(purge, at)| if purge.soft { Verdict::Softened(Reverse(*at)) } else { Verdict::Purged });
             let expected =
                 if (since as u64) < marks.floor { Verdict::Purged } else { verdicts.max().unwrap_or(Verdict::Valid) };
-            assert_eq!(marks.verdict(&about, since as u64), expected, "{about:?} after {:?}", &log[since..]);
+            assert_eq!(marks.verdict(&descriptor, since as u64), expected, "{descriptor:?} after {:?}", &log[since..]);
         }
     }
 }
 
 #[test]
 fn what_is_older_than_the_table_counts_as_purged() {
-    let mut marks = Marks::new(2);
+    let mut marks = PurgeTable::new(2);
     for number in 1..=5 {
         marks.add(&Purge { selector: Selector::Tag(number.to_string()), soft: false }, number, Time(0));
     }
-    assert_eq!(marks.verdict(&About::default(), 1), Verdict::Purged);
-    assert_eq!(marks.verdict(&About::default(), 2), Verdict::Valid);
+    assert_eq!(marks.verdict(&Descriptor::default(), 1), Verdict::Purged);
+    assert_eq!(marks.verdict(&Descriptor::default(), 2), Verdict::Valid);
 }

@@ -44,7 +44,7 @@ pub enum Malformed {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Traits {
+pub struct RequestFlags {
     pub bypass: Option<Bypass>,
     /// It has a credential. Cookies are counted only once it has become a [`super::Read`].
     pub credentials: bool,
@@ -64,39 +64,39 @@ pub struct Traits {
     pub via: bool,
 }
 
-impl Traits {
+impl RequestFlags {
     /// `has_body` is whether anything follows the request's head.
-    pub fn scan(request: &Request, route: &Route, has_body: bool) -> Traits {
-        let (mut traits, mut overridden) = (Traits::default(), false);
+    pub fn scan(request: &Request, route: &Route, has_body: bool) -> RequestFlags {
+        let (mut flags, mut overridden) = (RequestFlags::default(), false);
         for (name, value) in &request.headers {
             let (class, known) = HeaderClass::look_up(name, route);
             match known {
-                Known::Protocol => traits.note_protocol(name, &request.headers),
+                Known::Protocol => flags.note_protocol(name, &request.headers),
                 Known::MethodOverride => overridden = true,
                 Known::Client if name == header::USER_AGENT && value.as_bytes().starts_with(b"kube-probe/") => {
-                    traits.bypass = Some(Bypass::Probe)
+                    flags.bypass = Some(Bypass::Probe)
                 }
                 _ => {}
             }
             match class {
-                HeaderClass::Credential if name == header::COOKIE => traits.cookies = true,
-                HeaderClass::Credential => traits.credentials = true,
-                HeaderClass::Forwarding => traits.forwarded = true,
-                HeaderClass::Identity => traits.identity = true,
-                HeaderClass::Unknown => traits.unknown |= !request.describes_body(name),
+                HeaderClass::Credential if name == header::COOKIE => flags.cookies = true,
+                HeaderClass::Credential => flags.credentials = true,
+                HeaderClass::Forwarding => flags.forwarded = true,
+                HeaderClass::Identity => flags.identity = true,
+                HeaderClass::Unknown => flags.unknown |= !request.describes_body(name),
                 HeaderClass::Harmless | HeaderClass::Named => {}
             }
         }
-        traits.bypass = match request.method {
+        flags.bypass = match request.method {
             _ if request.upgrade.is_some() => Some(Bypass::Upgrade),
             _ if overridden || !route.reads(&request.method) => Some(Bypass::Method),
             // A probe stays one on an uncached route, or a full limit would get its pod killed.
-            _ if !route.cache && traits.bypass != Some(Bypass::Probe) => Some(Bypass::Route),
+            _ if !route.cache && flags.bypass != Some(Bypass::Probe) => Some(Bypass::Route),
             Method::GET | Method::HEAD if has_body => Some(Bypass::Body),
-            Method::GET | Method::HEAD => traits.bypass.or_else(|| graphql::in_url(request).and_then(Bypass::of)),
-            _ => traits.bypass,
+            Method::GET | Method::HEAD => flags.bypass.or_else(|| graphql::in_url(request).and_then(Bypass::of)),
+            _ => flags.bypass,
         };
-        traits
+        flags
     }
 
     fn note_protocol(&mut self, name: &HeaderName, headers: &HeaderMap) {

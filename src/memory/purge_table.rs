@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use foldhash::quality::RandomState;
 use smallvec::SmallVec;
 
-use crate::policy::{About, Id, Purge, Selector, SortedTarget, Time, Verdict};
+use crate::policy::{Descriptor, Id, Purge, Selector, SortedTarget, Time, Verdict};
 
 /// Soft purges of one thing that are this close together are kept as one, with the time of the first.
 const SAME_MOMENT: Duration = Duration::from_millis(100);
@@ -59,7 +59,7 @@ impl Mark {
     }
 }
 
-/// Marks are filed under a hash of this, so each takes the same few bytes. A collision purges more, never less.
+/// PurgeTable are filed under a hash of this, so each takes the same few bytes. A collision purges more, never less.
 #[derive(Hash)]
 enum Name<'a> {
     Url(Host<'a>, &'a SortedTarget<'a>),
@@ -98,7 +98,7 @@ struct Generation {
 }
 
 impl Generation {
-    /// Marks the entries that have all of these names. Returns whether the table has grown.
+    /// PurgeTable the entries that have all of these names. Returns whether the table has grown.
     fn mark(&mut self, names: &[u64], event: Event) -> bool {
         if let [name] = names {
             return self.named.entry(*name).or_default().add(event);
@@ -123,7 +123,7 @@ impl Generation {
 }
 
 /// Two generations: when the newer is full, the older is forgotten.
-pub struct Marks {
+pub struct PurgeTable {
     generations: [Generation; 2],
     per_generation: usize,
     /// The latest purge that is forgotten. What is older than that cannot be vouched for.
@@ -131,9 +131,9 @@ pub struct Marks {
     hasher: RandomState,
 }
 
-impl Marks {
-    pub fn new(per_generation: usize) -> Marks {
-        Marks { generations: Default::default(), per_generation, floor: 0, hasher: RandomState::default() }
+impl PurgeTable {
+    pub fn new(per_generation: usize) -> PurgeTable {
+        PurgeTable { generations: Default::default(), per_generation, floor: 0, hasher: RandomState::default() }
     }
 
     /// Records a purge that was made at the time `at`.
@@ -193,28 +193,29 @@ impl Marks {
     }
 
     /// What the purges after number `since` mean for this entry.
-    pub fn verdict(&self, about: &About, since: u64) -> Verdict {
+    pub fn verdict(&self, descriptor: &Descriptor, since: u64) -> Verdict {
         if since < self.floor {
             return Verdict::Purged;
         }
         let recent = self.generations.iter().filter(|generation| generation.latest > since);
-        let verdicts = recent.map(|generation| generation.verdict(&self.names(generation, about), since));
+        let verdicts = recent.map(|generation| generation.verdict(&self.names(generation, descriptor), since));
         verdicts.max().unwrap_or(Verdict::Valid)
     }
 
     /// Every name under which this generation may have marked the entry.
-    fn names(&self, generation: &Generation, about: &About) -> Names {
+    fn names(&self, generation: &Generation, descriptor: &Descriptor) -> Names {
         let mut names = Names::new();
         let mut add = |name: Name| names.push(self.hasher.hash_one(name));
         if generation.has_tags {
-            about.tags.iter().for_each(|tag| add(Name::Tag(tag)));
+            descriptor.tags.iter().for_each(|tag| add(Name::Tag(tag)));
         }
         if generation.has_urls {
-            let target = Selector::plain_target(about.target);
+            let target = Selector::plain_target(descriptor.target);
             let sorted = SortedTarget::new(&target);
             let is_long = generation.has_long_urls && target.len() > Selector::LONGEST_WRITTEN;
             let digest = is_long.then(|| sorted.digest());
-            let (own, forwarded) = (Selector::plain_host(about.host), Selector::plain_host(about.forwarded_host));
+            let (own, forwarded) =
+                (Selector::plain_host(descriptor.host), Selector::plain_host(descriptor.forwarded_host));
             let named = [Host::Named(""), Host::Named(&own), Host::Named(&forwarded)];
             let hosts =
                 if own.is_empty() { &[Host::Whichever] } else { &named[..2 + usize::from(!forwarded.is_empty())] };

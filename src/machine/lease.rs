@@ -1,0 +1,105 @@
+//! What a fill and Redis say to each other about an entry and its lease.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::StatusCode;
+
+use crate::policy::{Blame, Entry, Position, Refusal, Replicas, Vary};
+
+/// A lease is the right to fetch one entry for the whole fleet. It lapses after this long unless it is renewed.
+pub const LEASE_LASTS: Duration = Duration::from_secs(2);
+pub const LEASE_RENEWED_EVERY: Duration = Duration::from_millis(500);
+
+/// Asks Redis for an entry, or else for its lease.
+#[derive(Default)]
+pub struct Lookup {
+    /// The Vary names from which the id was made.
+    pub vary: String,
+    /// A version that the caller has, or has found useless.
+    pub known: Bytes,
+    /// The stamp for the lease. `None` only looks.
+    pub stamp: Option<Position>,
+    /// The token of the lease that the caller has been waiting for.
+    pub awaited: String,
+    /// The token of a lease that the caller has proved purged.
+    pub beaten: String,
+    /// The caller has a copy to serve, so it leaves a key alone whose fetch has just failed.
+    pub heeds_backoff: bool,
+    /// A client waits, which the lease's holder is told.
+    pub for_client: bool,
+    /// The route's rule, for a look that a replica may answer.
+    pub replicas: Option<Replicas>,
+}
+
+impl Lookup {
+    /// Whether the caller has already waited for a lease other than the one with this token.
+    pub fn awaited_another(&self, token: &str) -> bool {
+        !self.awaited.is_empty() && self.awaited != token
+    }
+
+    pub fn knows(&mut self, entry: &Entry) {
+        self.known = Bytes::copy_from_slice(&entry.meta.version.to_be_bytes());
+    }
+}
+
+pub struct StoredEntry {
+    pub version: Bytes,
+    /// `None` for a value that is damaged, misdelivered or of an unknown format.
+    pub entry: Option<(Box<Entry>, Position)>,
+}
+
+/// What Redis says to a [`Lookup`].
+pub enum LookupReply {
+    Entry(StoredEntry),
+    Varies(Vary),
+    Absent,
+    Leased,
+    Held { token: String, stamp: Position },
+    Ended(LeaseEnd),
+}
+
+/// How a lease ended without an entry.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LeaseEnd {
+    /// Another node should try.
+    HandedBack,
+    Unshared(Refusal),
+    Failed {
+        status: StatusCode,
+        retry_after: Option<Duration>,
+        backoff: Duration,
+        blame: Blame,
+    },
+}
+
+impl LeaseEnd {
+    pub fn encode(self) -> String {
+        match self {
+            LeaseEnd::HandedBack => String::new(),
+            LeaseEnd::Unshared(refusal) => format!("unshared {}", <&str>::from(refusal)),
+            LeaseEnd::Failed { status, retry_after, blame, .. } => {
+                let after = retry_after.map(|after| after.as_secs().to_string()).unwrap_or_default();
+                // A node of format 1 reads no more than three words.
+                let blamed = if blame == Blame::Nobody { String::new() } else { format!("/{blame}") };
+                format!("failed {} {after}{blamed}", status.as_u16())
+            }
+        }
+    }
+
+    pub fn decode(text: &str, backoff: Duration) -> Option<LeaseEnd> {
+        match text.split(' ').collect::<Vec<_>>()[..] {
+            ["unshared", refusal] => refusal.parse().ok().map(LeaseEnd::Unshared),
+            ["failed", status, rest] => {
+                let (after, blame) = rest.split_once('/').unwrap_or((rest, ""));
+                Some(LeaseEnd::Failed {
+                    status: status.parse().ok().filter(|status| crate::policy::is_failure(*status))?,
+                    retry_after: after.parse().ok().map(Duration::from_secs),
+                    backoff,
+                    blame: blame.parse().ok()?,
+                })
+            }
+            _ => None,
+        }
+    }
+}
