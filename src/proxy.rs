@@ -22,7 +22,7 @@ use hyper::upgrade::OnUpgrade;
 
 use crate::body::Body;
 use crate::fill::{Cache, LiveConfig, LiveRoute};
-use crate::fleet::Tallying;
+use crate::fleet::WindowAction;
 use crate::metrics::{METRICS, Served};
 use crate::policy::{Bypass, Counted, Job, Read, Request, RequestFlags, Url};
 use crate::purge::Purger;
@@ -130,7 +130,7 @@ impl Exchange {
         {
             return self.forward(request, body, None, Status::Bypass(Bypass::Probe.into())).await;
         }
-        if let Err(wait) = cache.charge(&self.lane, &request, Counted::Requests, Tallying::Take).await {
+        if let Err(wait) = cache.charge(&self.lane, &request, Counted::Requests, WindowAction::Take).await {
             return Reply::rejected(Rejection::RateLimit(wait));
         }
         if purge_method::is_purge(&request.method) {
@@ -146,7 +146,7 @@ impl Exchange {
             flags.scan_body(&request, keyed.as_deref());
         }
         let writes = flags.writes(&request.method, route);
-        if writes && let Err(wait) = cache.charge(&self.lane, &request, Counted::Writes, Tallying::Take).await {
+        if writes && let Err(wait) = cache.charge(&self.lane, &request, Counted::Writes, WindowAction::Take).await {
             return Reply::rejected(Rejection::RateLimit(wait));
         }
         if flags.bypass.is_some() && preconditions::has_weak_tag(&request) {

@@ -134,7 +134,7 @@ impl Purger {
     ) -> Result<Position, Unavailable> {
         let records: Vec<_> = purges.iter().cloned().map(LogRecord::Purge).collect();
         let logged = if fleet.is_up() {
-            fleet.append(&records, self.cache.memory.purges.position(), urgent).await
+            fleet.log.append(&records, self.cache.memory.purges.position(), urgent).await
         } else {
             Err(Unavailable)
         };
@@ -165,7 +165,7 @@ impl Purger {
         let (memory, asked) = (&self.cache.memory, crate::clock::now());
         let heartbeat =
             fleet.roster.lock().heartbeat(memory.purges.position(), memory.has_unlisted(), wants_list, asked);
-        fleet.heartbeat(heartbeat).await.inspect(|reply| fleet.roster.lock().update(&reply.members, asked))
+        fleet.log.heartbeat(heartbeat).await.inspect(|reply| fleet.roster.lock().update(&reply.members, asked))
     }
 
     /// Logs what is still unlogged, and ends this node's membership.

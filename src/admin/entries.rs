@@ -87,7 +87,7 @@ impl Admin {
 
     async fn with_copies(&self, summary: &Summary, hits: &HashMap<String, u64>) -> Value {
         let (server, replicas) = match self.proxy.cache.fleet() {
-            Some(fleet) => fleet.copies(summary).await,
+            Some(fleet) => fleet.entries.copies(summary).await,
             None => Default::default(),
         };
         let replica = |it: Replica| json!({"key": it.key, "server": it.server, "expires_in": it.left.as_secs_f64()});

@@ -101,7 +101,7 @@ impl Admin {
         let hits: Vec<_> = named.collect();
         match self.proxy.cache.fleet() {
             _ if hits.is_empty() => {}
-            Some(fleet) if fleet.add_hits(&hits).await.is_ok() => {}
+            Some(fleet) if fleet.rankings.add_hits(&hits).await.is_ok() => {}
             _ => self.rankings.add(hits),
         }
     }
@@ -119,7 +119,7 @@ impl Admin {
             .flat_map(|(_, counts)| counts)
             .for_each(|(name, &count)| add(name, count));
         if let Some(fleet) = self.proxy.cache.fleet() {
-            fleet.hits(minutes, add).await?;
+            fleet.rankings.hits(minutes, add).await?;
         }
         Ok(busiest(counts, usize::MAX)
             .into_iter()

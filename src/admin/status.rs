@@ -47,7 +47,7 @@ impl Admin {
         if let Some(fleet) = &cache.redis {
             METRICS.redis_up.with_label_values::<&str>(&[]).set(fleet.is_up().into());
             METRICS.redis_masters_down.set(fleet.masters().iter().filter(|master| !master.up).count() as i64);
-            METRICS.hot_entries.set(fleet.hot_entries() as i64);
+            METRICS.hot_entries.set(fleet.entries.hot_entries() as i64);
         }
         for (queue, backlog) in ["node", "fleet"].into_iter().zip(self.proxy.refreshes.backlogs()) {
             METRICS.queue_depth.with_label_values(&[queue]).set(backlog.depth);

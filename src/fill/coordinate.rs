@@ -28,16 +28,16 @@ impl Fill {
             self.restamp();
         }
         let (read, lane) = (self.order.read.clone(), self.order.lane.clone());
-        let lease = fleet.lease(read.request.target(), read.key, self.order.id);
+        let lease = fleet.entries.lease(read.request.target(), read.key, self.order.id);
         let gives_up = self.started + lane.limits.settings.queue_wait + lane.timeout() * 2 + LEASE_LASTS;
         let mut lookup = self.first_lookup();
         let (mut setbacks, mut failed_for_another) = (0, false);
         while setbacks < MOST_SETBACKS && Instant::now() < gives_up && fleet.is_usable() {
-            let ended = fleet.ending(&lease);
+            let ended = fleet.entries.ending(&lease);
             lookup.stamp = Some(self.stamp.position);
             lookup.heeds_backoff = self.has_fallback() && !failed_for_another;
             lookup.for_client = self.flight.awaited.initialized();
-            let found = fleet.look_up(&lease, &lookup).await;
+            let found = fleet.entries.look_up(&lease, &lookup).await;
             lookup.replicas = None;
             match found {
                 Ok(LookupReply::Leased) => return Ok(Some(lease)),
@@ -142,8 +142,13 @@ impl Cache {
         let (fleet, stamp) = (self.fleet()?, self.memory.purges.stamp());
         let (mut read, mut vary) = (Cow::Borrowed(read), Vary::default());
         for _ in 0..MOST_SETBACKS {
-            let lease = fleet.lease(read.request.target(), read.key, vary.id(&read));
-            match fleet.look_up(&lease, &Lookup { vary: vary.as_str().into(), ..Default::default() }).await.ok()? {
+            let lease = fleet.entries.lease(read.request.target(), read.key, vary.id(&read));
+            match fleet
+                .entries
+                .look_up(&lease, &Lookup { vary: vary.as_str().into(), ..Default::default() })
+                .await
+                .ok()?
+            {
                 LookupReply::Varies(names) => vary = names,
                 LookupReply::Entry(stored) => {
                     let entry = self.accept(stored, stamp, route)?;

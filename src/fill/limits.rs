@@ -11,7 +11,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Cache, LiveRoute};
 use crate::config;
-use crate::fleet::{Fleet, Tallying, Ticket};
+use crate::fleet::{Fleet, Ticket, WindowAction};
 use crate::machine::LEASE_RENEWED_EVERY;
 use crate::metrics::{Gauged, METRICS};
 use crate::policy::Id;
@@ -146,7 +146,7 @@ impl Cache {
         loop {
             let vacated = limits.vacated.notified();
             let answer = match self.fleet() {
-                Some(fleet) => fleet.take_place(&ticket, limit, urgency == Urgency::Background).await.ok(),
+                Some(fleet) => fleet.limits.take_place(&ticket, limit, urgency == Urgency::Background).await.ok(),
                 None => None,
             };
             let room = match answer {
@@ -164,9 +164,9 @@ impl Cache {
             let (kept, limits) = (kept.clone(), limits.clone());
             self.tasks.spawn(async move {
                 while timeout(LEASE_RENEWED_EVERY, kept.cancelled()).await.is_err() {
-                    let _ = fleet.keep_place(&ticket).await;
+                    let _ = fleet.limits.keep_place(&ticket).await;
                 }
-                let _ = fleet.vacate(&ticket).await;
+                let _ = fleet.limits.vacate(&ticket).await;
                 limits.vacated.notify_waiters();
             });
         }
@@ -188,7 +188,7 @@ impl Cache {
                 let wait = if limits.for_rate.holds_back(urgency) {
                     Some(POLL)
                 } else {
-                    self.tally(id, &[rate], &[alone], Tallying::Take).await
+                    self.tally(id, &[rate], &[alone], WindowAction::Take).await
                 };
                 match wait {
                     None => return Ok(()),

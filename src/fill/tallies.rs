@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::{Cache, LiveRoute};
 use crate::clock;
-use crate::fleet::Tallying;
+use crate::fleet::WindowAction;
 use crate::policy::window::{Tally, Window};
 use crate::policy::{Counted, Id, RateLimit, RateLimitBy, Request, Time};
 
@@ -48,17 +48,17 @@ impl Cache {
         id: Id,
         windows: &[Window],
         alone: &[Window],
-        action: Tallying,
+        action: WindowAction,
     ) -> Option<Duration> {
         if let Some(fleet) = self.fleet() {
             let known = self.tallies.0.get(&id).map(|(local, _)| local.lock().full_until.since(clock::now()));
-            if action != Tallying::Add && known.is_some_and(|wait| !wait.is_zero()) {
+            if action != WindowAction::Add && known.is_some_and(|wait| !wait.is_zero()) {
                 return known;
             }
-            if let Ok(wait) = fleet.tally(id, windows, action).await {
+            if let Ok(wait) = fleet.limits.tally(id, windows, action).await {
                 match wait {
                     Some(wait) => self.tallies.local(id, alone).lock().full_until = clock::now() + wait,
-                    None if action == Tallying::Look => {}
+                    None if action == WindowAction::Look => {}
                     // Counted here too, or losing Redis would open every window anew.
                     None => self.tallies.local(id, alone).lock().tally.add(alone, clock::now()),
                 }
@@ -71,8 +71,8 @@ impl Cache {
             .tally
             .wait(alone, now)
             .max(Some(local.full_until.since(now)))
-            .filter(|wait| !wait.is_zero() && action != Tallying::Add);
-        if wait.is_none() && action != Tallying::Look {
+            .filter(|wait| !wait.is_zero() && action != WindowAction::Add);
+        if wait.is_none() && action != WindowAction::Look {
             local.tally.add(alone, now);
         }
         wait
@@ -84,7 +84,7 @@ impl Cache {
         lane: &LiveRoute,
         request: &Request,
         counted: Counted,
-        action: Tallying,
+        action: WindowAction,
     ) -> Result<(), Duration> {
         for limit in lane.route.rate_limits.iter().filter(|limit| limit.count == counted) {
             let id = limit.tally_id(&lane.route, request, &lane.trusted_proxies);
@@ -109,12 +109,12 @@ impl Cache {
 
     /// For a read that is about to go to the origin. Whether it is a null shows only afterwards.
     pub async fn charge_miss(&self, lane: &LiveRoute, request: &Request) -> Result<(), Duration> {
-        self.charge(lane, request, Counted::Nulls, Tallying::Look).await?;
-        self.charge(lane, request, Counted::Misses, Tallying::Take).await
+        self.charge(lane, request, Counted::Nulls, WindowAction::Look).await?;
+        self.charge(lane, request, Counted::Misses, WindowAction::Take).await
     }
 
     pub async fn charge_null(&self, lane: &LiveRoute, request: &Request) {
-        let _ = self.charge(lane, request, Counted::Nulls, Tallying::Add).await;
+        let _ = self.charge(lane, request, Counted::Nulls, WindowAction::Add).await;
     }
 }
 

@@ -153,9 +153,9 @@ impl Fill {
     async fn settle(&self, fleet: &Fleet, lease: &Lease, settlement: Settlement) {
         let (ending, retired) = match settlement {
             Settlement::Commit(entry) => {
-                let committed = fleet.commit(lease, &entry, self.stamp.position).await;
+                let committed = fleet.entries.commit(lease, &entry, self.stamp.position).await;
                 if committed.is_ok_and(|committed| committed) {
-                    return Box::pin(fleet.replicate(lease, &entry, self.order.lane.route.replicas)).await;
+                    return Box::pin(fleet.entries.replicate(lease, &entry, self.order.lane.route.replicas)).await;
                 }
                 entry.set_listing(Listing::Unleased);
                 self.cache.memory.note_listing(&entry, clock::now());
@@ -163,7 +163,7 @@ impl Fill {
             }
             Settlement::Release(ending, retired) => (ending, retired),
         };
-        let _ = fleet.release(lease, ending, retired.as_deref()).await;
+        let _ = fleet.entries.release(lease, ending, retired.as_deref()).await;
     }
 }
 
@@ -180,7 +180,7 @@ impl Drop for Fill {
 async fn keep<T>(fleet: &Fleet, lease: &Lease, flight: Weak<Flight>) -> T {
     loop {
         sleep(LEASE_RENEWED_EVERY).await;
-        if let (Ok(true), Some(flight)) = (fleet.renew(lease).await, flight.upgrade()) {
+        if let (Ok(true), Some(flight)) = (fleet.entries.renew(lease).await, flight.upgrade()) {
             let _ = flight.awaited.set(());
         }
     }

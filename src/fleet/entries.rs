@@ -1,18 +1,25 @@
 //! Entries and their leases.
+//!
+//! A node that misses an entry takes its lease, fetches from the origin, and commits the entry. Meanwhile the other
+//! nodes find the lease held, and wait for it to end.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use tokio::sync::futures::Notified;
 
-use super::call::{Call, Pace, Reply, Script, script};
-use super::keys::Place;
-use super::uploads::Uploads;
-use super::{Fleet, Result, Unavailable};
+use super::entry_reply::{LARGEST_INLINE, read_entry};
+use super::index::EntryIndex;
+use super::keys::Keys;
+use super::lease::Lease;
+use super::redis::{CallClass, Link, RedisCall, RedisReply, Result, Script, script};
+use super::replicas::{Replica, ReplicaStore};
+use super::token::random_token;
+use super::uploads::UploadBudget;
 use crate::clock;
-use crate::machine::{LEASE_LASTS, LeaseEnd, Lookup, LookupReply, StoredEntry};
+use crate::machine::{LEASE_LASTS, LeaseEnd, Lookup, LookupReply, StoredEntry, Unavailable};
 use crate::policy::stored::{self, Summary};
-use crate::policy::{Entry, Id, Position, Selector, Time, Vary};
+use crate::policy::{Entry, Id, Position, Replicas, Selector, Vary};
 
 static LOOKUP: Script = script!("lookup");
 static RENEW: Script = script!(when_full "renew");
@@ -21,40 +28,35 @@ static RELEASE: Script = script!(when_full "release");
 static QUERIES: Script = script!("queries");
 static RECLAIM: Script = script!("reclaim");
 
-static UPLOADS: Uploads = Uploads::new();
+static UPLOADS: UploadBudget = UploadBudget::new();
 
 const MOST_VARIANTS: usize = 128;
-/// Larger values travel on the bulk connection.
-pub(super) const LARGEST_INLINE: usize = 128 * 1024;
 
-/// The right to fetch one entry for the whole fleet, or the wish for it.
-#[derive(Clone, Debug)]
-pub struct Lease {
-    pub(super) place: Place,
-    /// The place of the path alone, if the target has a query.
-    pub(super) path: Option<Place>,
-    pub(super) key: Id,
-    pub(super) id: Id,
-    pub(super) token: String,
+/// The entries that the fleet shares. It keeps their replicas and the index in step with them.
+pub struct EntryStore {
+    link: Arc<Link>,
+    keys: Keys,
+    index: EntryIndex,
+    replicas: ReplicaStore,
 }
 
-impl Fleet {
-    pub(super) fn place(&self, target: &str) -> Place {
-        self.keys.place(Selector::place(&Selector::plain_target(target)))
+impl EntryStore {
+    pub(super) fn new(link: Arc<Link>, keys: Keys, index: EntryIndex, replicas: ReplicaStore) -> EntryStore {
+        EntryStore { link, keys, index, replicas }
     }
 
-    /// `key` is the id before Vary.
+    /// Prepares a lease without calling Redis. `key` is the entry's id before `Vary` is applied.
     pub fn lease(&self, target: &str, key: Id, id: Id) -> Lease {
         let target = Selector::plain_target(target);
-        let place = |target| self.keys.place(Selector::place(target));
-        let path = target.split_once('?').map(|(path, _)| place(path));
-        Lease { place: place(&target), path, key, id, token: super::token() }
+        let path = target.split_once('?').map(|(path, _)| self.keys.target(path));
+        Lease { target: self.keys.target(&target), path, key, id, token: random_token() }
     }
 
-    /// Makes [`Fleet::knows_of`] true of the lease's path for at least this long.
-    async fn note_query(&self, lease: &Lease, lasts: Duration, pace: Pace) -> Result<()> {
+    /// If the lease's target has a query, records that under the bare path. [`EntryStore::knows_of`] is then true for
+    /// the path for at least `lasts`.
+    async fn note_query(&self, lease: &Lease, lasts: Duration, class: CallClass) -> Result<()> {
         let Some(path) = &lease.path else { return Ok(()) };
-        self.link.send(Call::script(&QUERIES, [path.ids()]).ms(lasts).pace(pace)).await.map(drop)
+        self.link.send(RedisCall::script(&QUERIES, [path.ids()]).ms(lasts).class(class)).await.map(drop)
     }
 
     /// Completes when another node's lease on this id may have ended since this call.
@@ -62,28 +64,30 @@ impl Fleet {
         self.link.ending(lease.id)
     }
 
+    /// Looks for the entry, first in a replica if it is hot. If it is missing, `lookup` may ask to take the lease.
     pub async fn look_up(&self, lease: &Lease, lookup: &Lookup) -> Result<LookupReply> {
-        let Some(rule) = lookup.replicas else { return self.look_at_entry(lease, lookup).await };
-        let found = match self.look_at_replica(lease, lookup, rule).await {
+        let Some(rule) = lookup.replicas else { return self.look_up_original(lease, lookup).await };
+        let found = match self.replicas.look_up(lease, lookup, rule).await {
             Some(found) => found,
-            None => self.look_at_entry(lease, lookup).await?,
+            None => self.look_up_original(lease, lookup).await?,
         };
         if let LookupReply::Entry(StoredEntry { entry: Some((entry, _)), .. }) = &found {
-            self.note_named(entry, rule);
+            self.replicas.note_origin_request(entry, rule);
         }
         Ok(found)
     }
 
-    async fn look_at_entry(&self, lease: &Lease, lookup: &Lookup) -> Result<LookupReply> {
-        let Lease { place, key, id, token, .. } = lease;
+    /// Asks the master that holds the entry itself.
+    async fn look_up_original(&self, lease: &Lease, lookup: &Lookup) -> Result<LookupReply> {
+        let Lease { target, key, id, token, .. } = lease;
         let keys = [
-            place.of(*id, "stale"),
-            place.of(*id, "fresh"),
-            place.of(*id, "lease"),
-            place.of(*key, "vary"),
-            place.ids(),
+            target.of(*id, "stale"),
+            target.of(*id, "fresh"),
+            target.of(*id, "lease"),
+            target.of(*key, "vary"),
+            target.ids(),
         ];
-        let call = Call::script(&LOOKUP, keys)
+        let call = RedisCall::script(&LOOKUP, keys)
             .text(id)
             .text(&lookup.vary)
             .bytes(lookup.known.clone())
@@ -95,8 +99,8 @@ impl Fleet {
             .text(&lookup.beaten)
             .flag(lookup.heeds_backoff)
             .flag(lookup.for_client)
-            .pace(if lookup.awaited.is_empty() { Pace::Urgent } else { Pace::Patient });
-        // Counting lifetimes from before the call errs towards less life.
+            .class(if lookup.awaited.is_empty() { CallClass::Urgent } else { CallClass::Normal });
+        // Lifetimes count from before the call, so a slow reply can only make them shorter.
         let asked = clock::now();
         let reply = self.link.send(call).await?.list()?;
         let [echo, kind, rest @ ..] = &reply[..] else {
@@ -105,69 +109,48 @@ impl Fleet {
         Ok(match (kind.text()?, rest) {
             _ if echo.parse::<Id>()? != *id => return Err(Unavailable),
             ("entry", found) => {
-                let large = || Call::command("GET", &place.prefix).text(place.of(*id, "stale"));
-                LookupReply::Entry(self.read_entry(large, *id, found, asked).await?)
+                let large = || RedisCall::command("GET", &target.prefix).text(target.of(*id, "stale"));
+                LookupReply::Entry(read_entry(&self.link, large, *id, found, asked).await?)
             }
             ("varies", [names]) => LookupReply::Varies(Vary::parse(names.text()?)),
             ("absent", []) => LookupReply::Absent,
-            ("leased", []) => self.note_query(lease, LEASE_LASTS, Pace::Urgent).await.map(|()| LookupReply::Leased)?,
+            ("leased", []) => {
+                self.note_query(lease, LEASE_LASTS, CallClass::Urgent).await.map(|()| LookupReply::Leased)?
+            }
             ("held", [token, stamp]) => {
                 LookupReply::Held { token: token.parse()?, stamp: stamp.parse().unwrap_or_default() }
             }
             ("ended", [outcome, left]) => {
-                LookupReply::Ended(LeaseEnd::decode(outcome.text()?, left.span()?).ok_or(Unavailable)?)
+                LookupReply::Ended(LeaseEnd::decode(outcome.text()?, left.duration()?).ok_or(Unavailable)?)
             }
             _ => return Err(Unavailable),
         })
     }
 
-    /// `large` fetches a value that was too large to come with the rest.
-    pub(super) async fn read_entry(
-        &self,
-        large: impl FnOnce() -> Call,
-        id: Id,
-        found: &[Reply],
-        asked: Time,
-    ) -> Result<StoredEntry> {
-        let [version, fresh, kept, size, value] = found else {
-            return Err(Unavailable);
-        };
-        let (version, size) = (Bytes::copy_from_slice(version.bytes()?), size.int()? as usize);
-        let large =
-            if size > LARGEST_INLINE { Some(self.link.send(large().pace(Pace::Bulk(size))).await?) } else { None };
-        let value = large.as_ref().unwrap_or(value).bytes().map_or(&[][..], |value| value);
-        let entry = stored::decode(value, id, asked + kept.span()?)
-            .filter(|(entry, _)| entry.meta.version.to_be_bytes() == *version);
-        if let Some((entry, _)) = &entry {
-            entry.shorten(asked + fresh.span()?);
-        }
-        Ok(StoredEntry { version, entry: entry.map(|(entry, stamp)| (Box::new(entry), stamp)) })
-    }
-
-    /// True if a client on another node waits for the lease.
+    /// Extends the lease. Returns true if a client on another node waits for it.
     pub async fn renew(&self, lease: &Lease) -> Result<bool> {
-        let call = Call::script(&RENEW, [lease.place.of(lease.id, "lease"), lease.place.ids()]);
+        let call = RedisCall::script(&RENEW, [lease.target.of(lease.id, "lease"), lease.target.ids()]);
         let renewed = self.link.send(call.text(lease.id).text(&lease.token).ms(LEASE_LASTS));
-        let (renewed, _) = tokio::join!(renewed, self.note_query(lease, LEASE_LASTS, Pace::Patient));
+        let (renewed, _) = tokio::join!(renewed, self.note_query(lease, LEASE_LASTS, CallClass::Normal));
         Ok(renewed?.int()? == 1)
     }
 
-    /// Stores the entry and ends the lease. False if the lease had been lost.
+    /// Stores the entry and ends the lease. Returns false, and stores nothing, if the lease had been lost.
     pub async fn commit(&self, lease: &Lease, entry: &Entry, stamp: Position) -> Result<bool> {
-        let Lease { place, key, id, token, .. } = lease;
-        self.note_query(lease, entry.expires().since(clock::now()) + LEASE_LASTS, Pace::Patient).await?;
+        let Lease { target, key, id, token, .. } = lease;
+        self.note_query(lease, entry.expires().since(clock::now()) + LEASE_LASTS, CallClass::Normal).await?;
         let large = entry.size() > LARGEST_INLINE;
         let _room = if large { Some(UPLOADS.room_for(entry.size()).await?) } else { None };
         let now = clock::now();
         let keys = [
-            place.of(*id, "lease"),
-            place.of(entry.id, "stale"),
-            place.of(entry.id, "fresh"),
-            place.of(*key, "vary"),
-            place.of(*key, "variants"),
-            place.ids(),
+            target.of(*id, "lease"),
+            target.of(entry.id, "stale"),
+            target.of(entry.id, "fresh"),
+            target.of(*key, "vary"),
+            target.of(*key, "variants"),
+            target.ids(),
         ];
-        let call = Call::script(&COMMIT, keys)
+        let call = RedisCall::script(&COMMIT, keys)
             .text(id)
             .text(token)
             .text(self.keys.channel())
@@ -177,62 +160,82 @@ impl Fleet {
             .ms(entry.expires().since(now).max(Duration::from_millis(1)))
             .text(entry.descriptor().vary)
             .text(MOST_VARIANTS)
-            .text(&place.prefix)
+            .text(&target.prefix)
             .text(key)
-            .pace(if large { Pace::Bulk(entry.size()) } else { Pace::Patient });
-        // Nothing depends on the index, so its failure is not this call's.
-        let (committed, _) = tokio::join!(self.link.send(call), self.index(entry, stamp));
-        self.settled(committed?).await
+            .class(if large { CallClass::Bulk(entry.size()) } else { CallClass::Normal });
+        // No answer to a client depends on the index, so a failure to update it does not fail the commit.
+        let (committed, _) = tokio::join!(self.link.send(call), self.index.add(entry, stamp));
+        self.finish_lease(committed?).await
     }
 
-    /// Takes the reply of a script that ends a lease: whether it was held, and the replicas that are now out of date.
-    async fn settled(&self, reply: Reply) -> Result<bool> {
+    /// Handles the reply of a script that ends a lease. Deletes the replicas that it names as out of date, and returns
+    /// whether this node still held the lease.
+    async fn finish_lease(&self, reply: RedisReply) -> Result<bool> {
         let [held, replicas] = reply.array()?;
-        self.drop_replicas(&replicas.list()?).await;
+        self.replicas.delete(&replicas.list()?).await;
         Ok(held.int()? == 1)
     }
 
-    /// Ends a lease that stored nothing. `retired` is the old copy, if that must go too.
+    /// Ends a lease without storing an entry. `retired` is the old entry, if that must be deleted too.
     pub async fn release(&self, lease: &Lease, ending: LeaseEnd, retired: Option<&Entry>) -> Result<()> {
         let backoff = if let LeaseEnd::Failed { backoff, .. } = ending { backoff } else { Duration::ZERO };
-        let keys = ["lease", "stale", "fresh", "replicas"].map(|part| lease.place.of(lease.id, part));
-        let call = Call::script(&RELEASE, keys)
+        let keys = ["lease", "stale", "fresh", "replicas"].map(|part| lease.target.of(lease.id, part));
+        let call = RedisCall::script(&RELEASE, keys)
             .text(lease.id)
             .text(&lease.token)
             .text(self.keys.channel())
             .text(ending.encode())
             .ms(backoff)
             .flag(retired.is_some());
-        self.settled(self.link.send(call).await?).await?;
+        self.finish_lease(self.link.send(call).await?).await?;
         match retired {
-            Some(entry) => self.unindex(entry.id, entry.meta.version, &entry.descriptor()).await,
+            Some(entry) => self.index.remove(entry.id, entry.meta.version, &entry.descriptor()).await,
             None => Ok(()),
         }
     }
 
-    /// Whether any entry or lease may lie under this target, or under its path with any query.
+    /// Whether Redis may hold an entry or a lease for this target, or for its path with any query.
     pub async fn knows_of(&self, target: &str) -> Result<bool> {
         if self.link.in_doubt() {
             return Ok(true);
         }
         let has_ids = |target: &str| {
-            let ids = self.keys.place(Selector::place(target)).ids();
-            async { Ok(self.link.send(Call::exists(ids).pace(Pace::Urgent)).await?.int()? != 0) }
+            let ids = self.keys.target(target).ids();
+            async { Ok(self.link.send(RedisCall::exists(ids).class(CallClass::Urgent)).await?.int()? != 0) }
         };
         let target = Selector::plain_target(target);
         let Some((path, _)) = target.split_once('?') else { return has_ids(&target).await };
-        // A node of format 1 leaves no note under the path.
+        // Nodes that write format 1 record nothing under the bare path, so the full target is checked as well.
         let (under_path, under_target) = tokio::try_join!(has_ids(path), has_ids(&target))?;
         Ok(under_path || under_target)
     }
 
-    /// Frees the memory of an entry that is purged. With `forgets`, [`Fleet::knows_of`] stops counting it.
+    /// Deletes a purged entry to free its memory. With `forgets`, [`EntryStore::knows_of`] also stops counting it.
     pub async fn reclaim(&self, summary: &Summary, forgets: bool) -> Result<()> {
         let (descriptor, id, version) = (summary.descriptor(), summary.id, summary.meta.version);
-        let place = self.place(descriptor.target);
-        let call =
-            Call::script(&RECLAIM, [place.of(id, "stale"), place.of(id, "fresh"), place.of(id, "lease"), place.ids()]);
-        self.link.send(call.text(id).bytes(version.to_be_bytes().to_vec()).flag(forgets).pace(Pace::Bulk(0))).await?;
-        self.unindex(id, version, &descriptor).await
+        let target = self.keys.target(&Selector::plain_target(descriptor.target));
+        let call = RedisCall::script(
+            &RECLAIM,
+            [target.of(id, "stale"), target.of(id, "fresh"), target.of(id, "lease"), target.ids()],
+        );
+        self.link
+            .send(call.text(id).bytes(version.to_be_bytes().to_vec()).flag(forgets).class(CallClass::Bulk(0)))
+            .await?;
+        self.index.remove(id, version, &descriptor).await
+    }
+
+    /// Builds the replicas of an entry that has just been committed, if it is hot.
+    pub async fn replicate(&self, lease: &Lease, entry: &Entry, rule: Replicas) {
+        self.replicas.build_all(lease, entry, rule).await;
+    }
+
+    /// Returns the address of the entry's master, and those of its replicas that can be reached.
+    pub async fn copies(&self, summary: &Summary) -> (Option<String>, Vec<Replica>) {
+        self.replicas.locate(summary).await
+    }
+
+    /// How many entries this node now reads through replicas.
+    pub fn hot_entries(&self) -> usize {
+        self.replicas.hot_entries()
     }
 }

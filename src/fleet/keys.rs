@@ -1,6 +1,6 @@
-//! The names of all keys. Keys that one script uses share a hash tag, and so a Cluster slot.
+//! The names of all keys in Redis. The keys that one script uses share a hash tag, so a Cluster keeps them in one slot.
 
-use crate::policy::Id;
+use crate::policy::{Id, Selector};
 
 /// The index is spread over this many slots.
 pub const BUCKETS: u64 = 8;
@@ -11,18 +11,19 @@ pub struct Keys {
     prefix: String,
 }
 
-/// The keys of all entries of one target.
+/// The keys of all entries of one request target. They are in one slot.
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct TargetKeys {
     pub prefix: String,
 }
 
-impl Place {
+impl TargetKeys {
+    /// The key of one part of an entry, such as its value or its lease.
     pub fn of(&self, id: Id, part: &str) -> String {
         format!("{}{id}:{part}", self.prefix)
     }
 
-    /// The ids that have an entry or a lease here.
+    /// The key of the set of ids that have an entry or a lease under this target.
     pub fn ids(&self) -> String {
         format!("{}ids", self.prefix)
     }
@@ -37,9 +38,9 @@ impl Keys {
         format!("{}:{{{tag}}}:{name}", self.prefix)
     }
 
-    /// `place` comes from [`crate::policy::Selector::place`].
-    pub fn place(&self, place: u64) -> Place {
-        Place { prefix: self.key(format_args!("{place:016x}"), "") }
+    /// The keys of a target that is already in the form of [`Selector::plain_target`].
+    pub fn target(&self, plain_target: &str) -> TargetKeys {
+        TargetKeys { prefix: self.key(format_args!("{:016x}", Selector::place(plain_target)), "") }
     }
 
     pub fn fleet(&self, name: &str) -> String {
@@ -70,20 +71,22 @@ impl Keys {
         self.key("top", minute)
     }
 
-    /// The hash tag for keys that are put on a chosen master.
-    pub fn tag_of(number: u32) -> String {
+    /// The hash tag for keys that must be on one chosen master. The layout knows a suitable number for each master.
+    pub fn master_tag(number: u32) -> String {
         format!("m{number}")
     }
 
     pub fn replica(&self, tag: u32, id: Id) -> String {
-        self.key(Keys::tag_of(tag), format_args!("{id}:replica"))
+        self.key(Keys::master_tag(tag), format_args!("{id}:replica"))
     }
 
-    pub fn mark(&self, tag: u32) -> String {
-        self.key(Keys::tag_of(tag), "mark")
+    /// The key by which a node notices that a master has lost its data.
+    pub fn marker(&self, tag: u32) -> String {
+        self.key(Keys::master_tag(tag), "mark")
     }
 
-    /// Channels are shared by all database numbers, so the namespace is all that keeps services apart.
+    /// The channel that announces ended leases. All database numbers share their channels, so only the namespace keeps
+    /// two services apart.
     pub fn channel(&self) -> String {
         format!("{}:ended", self.prefix)
     }

@@ -1,17 +1,30 @@
-//! Roles that one node of the fleet has at a time.
+//! Leader election, for roles that only one node of the fleet may have at a time.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::call::{Call, Script, script};
-use super::{Fleet, Result};
+use super::keys::Keys;
+use super::redis::{Link, RedisCall, Result, Script, script};
 use crate::policy::Id;
 
 static LEAD: Script = script!(when_full "lead");
 
-impl Fleet {
-    /// Whether this node has the role for the next `term`. It keeps it by asking again before then.
+/// Takes and gives up roles in the name of this node.
+pub struct LeaderElection {
+    link: Arc<Link>,
+    keys: Keys,
+    node: String,
+}
+
+impl LeaderElection {
+    pub(super) fn new(link: Arc<Link>, keys: Keys, node: String) -> LeaderElection {
+        LeaderElection { link, keys, node }
+    }
+
+    /// Tries to take the role, and returns whether this node has it for the next `term`. To keep the role, the node
+    /// must call again before the term ends.
     pub async fn lead(&self, role: Id, term: Duration) -> Result<bool> {
-        let call = Call::script(&LEAD, [self.keys.fleet(&format!("leader:{role}"))]).text(&self.node).ms(term);
+        let call = RedisCall::script(&LEAD, [self.keys.fleet(&format!("leader:{role}"))]).text(&self.node).ms(term);
         Ok(self.link.send(call).await?.int()? == 1)
     }
 

@@ -1,9 +1,11 @@
-//! Limits that the nodes share: places at the origin, and sliding windows.
+//! Limits that apply to the fleet as a whole: concurrent fetches from the origin, and rates in sliding windows.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::call::{Call, Pace, Script, script};
-use super::{Fleet, Result};
+use super::keys::Keys;
+use super::redis::{CallClass, Link, RedisCall, Result, Script, script};
+use super::token::random_token;
 use crate::machine::LEASE_LASTS;
 use crate::policy::Id;
 use crate::policy::window::{self, Window};
@@ -12,20 +14,21 @@ static PLACE: Script = script!(when_full "place");
 static VACATE: Script = script!("vacate");
 static WINDOW: Script = script!("window");
 
-/// A turn in the line for a place at the origin, and then the place. Both lapse unless renewed, as a lease does.
+/// Identifies one fetch, first while it waits in line and then while it holds a place. Redis forgets a ticket that is
+/// not renewed.
 #[derive(Clone)]
 pub struct Ticket(String);
 
 impl Default for Ticket {
     fn default() -> Ticket {
-        Ticket(super::token())
+        Ticket(random_token())
     }
 }
 
 /// What to do with a sliding window.
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
-pub enum Tallying {
+pub enum WindowAction {
     /// Count an event if there is room for it.
     Take,
     /// Only say whether there is room.
@@ -34,36 +37,46 @@ pub enum Tallying {
     Add,
 }
 
-impl Fleet {
-    fn places(&self, script: &'static Script, ticket: &Ticket) -> Call {
-        Call::script(script, ["holders", "line", "alive"].map(|name| self.keys.fills(name))).text(&ticket.0)
+/// The counters behind those limits. A "place" is the permission to run one fetch from the origin.
+pub struct FleetLimits {
+    link: Arc<Link>,
+    keys: Keys,
+}
+
+impl FleetLimits {
+    pub(super) fn new(link: Arc<Link>, keys: Keys) -> FleetLimits {
+        FleetLimits { link, keys }
     }
 
-    /// Takes one of `limit` places if it is this ticket's turn. Clients go before background work.
+    fn place_call(&self, script: &'static Script, ticket: &Ticket) -> RedisCall {
+        RedisCall::script(script, ["holders", "line", "alive"].map(|name| self.keys.fills(name))).text(&ticket.0)
+    }
+
+    /// Takes one of `limit` places if it is this ticket's turn, and otherwise keeps the ticket in line and returns
+    /// false. Clients go before background work.
     pub async fn take_place(&self, ticket: &Ticket, limit: u32, background: bool) -> Result<bool> {
-        Ok(self
-            .link
-            .send(self.places(&PLACE, ticket).text(limit).ms(LEASE_LASTS).flag(background).flag(false))
-            .await?
-            .int()?
-            == 1)
+        let call = self.place_call(&PLACE, ticket).text(limit).ms(LEASE_LASTS).flag(background).flag(false);
+        Ok(self.link.send(call).await?.int()? == 1)
     }
 
+    /// Renews the ticket's place.
     pub async fn keep_place(&self, ticket: &Ticket) -> Result<()> {
-        self.link.send(self.places(&PLACE, ticket).text(0).ms(LEASE_LASTS).flag(false).flag(true)).await.map(drop)
+        self.link.send(self.place_call(&PLACE, ticket).text(0).ms(LEASE_LASTS).flag(false).flag(true)).await.map(drop)
     }
 
+    /// Gives up the ticket's place, or its turn in the line.
     pub async fn vacate(&self, ticket: &Ticket) -> Result<()> {
-        self.link.send(self.places(&VACATE, ticket)).await.map(drop)
+        self.link.send(self.place_call(&VACATE, ticket)).await.map(drop)
     }
 
-    /// How long until every window of the tally `id` has room; `None` if they had it.
-    pub async fn tally(&self, id: Id, windows: &[Window], action: Tallying) -> Result<Option<Duration>> {
-        let call = Call::script(&WINDOW, [self.keys.window(id)])
-            .text(super::token())
+    /// Applies `action` to the events counted under `id`. Returns `None` if every window had room, and otherwise the
+    /// time until all of them have.
+    pub async fn tally(&self, id: Id, windows: &[Window], action: WindowAction) -> Result<Option<Duration>> {
+        let call = RedisCall::script(&WINDOW, [self.keys.window(id)])
+            .text(random_token())
             .text(<&str>::from(action))
             .ms(window::longest(windows));
         let call = windows.iter().fold(call, |call, window| call.text(window.max).ms(window.per));
-        Ok(Some(self.link.send(call.pace(Pace::Urgent)).await?.span()?).filter(|wait| !wait.is_zero()))
+        Ok(Some(self.link.send(call.class(CallClass::Urgent)).await?.duration()?).filter(|wait| !wait.is_zero()))
     }
 }

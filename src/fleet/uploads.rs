@@ -1,26 +1,28 @@
-//! Bounds the large entries on their way to Redis. No client waits for them, so nothing else slows them down.
+//! Limits the bytes of large entries that are on their way to Redis. No client waits for these uploads, so without a
+//! limit they could pile up in memory.
 
 use std::time::Duration;
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
-use super::{Result, Unavailable};
+use super::redis::Result;
+use crate::machine::Unavailable;
 
 const MOST_BYTES: usize = 32 << 20;
-/// Rides out a burst, and ends well inside the lease.
-const WAITS: Duration = Duration::from_millis(500);
+/// This is long enough for a burst to pass, and much shorter than a lease.
+const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
-pub(super) struct Uploads(Semaphore);
+pub(super) struct UploadBudget(Semaphore);
 
-impl Uploads {
-    pub const fn new() -> Uploads {
-        Uploads(Semaphore::const_new(MOST_BYTES))
+impl UploadBudget {
+    pub const fn new() -> UploadBudget {
+        UploadBudget(Semaphore::const_new(MOST_BYTES))
     }
 
-    /// An entry that is larger than the bound travels alone.
+    /// Waits until `size` bytes fit in the budget. An entry that is larger than the whole budget is sent alone.
     pub async fn room_for(&self, size: usize) -> Result<SemaphorePermit<'_>> {
-        let room = timeout(WAITS, self.0.acquire_many(size.min(MOST_BYTES) as u32)).await;
+        let room = timeout(LONGEST_WAIT, self.0.acquire_many(size.min(MOST_BYTES) as u32)).await;
         room.ok().and_then(|room| room.ok()).ok_or(Unavailable)
     }
 }
@@ -31,7 +33,7 @@ mod tests {
 
     #[tokio::test]
     async fn upload_waits_for_room_and_then_gives_up() {
-        let uploads = Uploads::new();
+        let uploads = UploadBudget::new();
         let largest = uploads.room_for(8 * MOST_BYTES).await;
         assert!(largest.is_ok());
         assert!(uploads.room_for(1).await.is_err());

@@ -41,7 +41,7 @@ impl Purger {
             }
             Verdict::Purged => {}
         };
-        fleet.visit(&selectors, Search::Complete, visit).await?;
+        fleet.index.visit(&selectors, Search::Complete, visit).await?;
         Ok(state)
     }
 }

@@ -72,14 +72,14 @@ impl Purger {
             };
             let wait =
                 follower.epochs.untold().map_or(BEAT, |(_, due)| due.since(now).min(BEAT)) * follower.joined.into();
-            for logged in fleet.read_log(after, wait.max(Duration::from_millis(1))).await? {
+            for logged in fleet.log.read(after, wait.max(Duration::from_millis(1))).await? {
                 self.apply_record(fleet, follower, logged);
             }
             let applied = purges.position();
             self.applied.send_replace(applied);
             self.outbox.lock().settle(applied);
             if let Some((reached, _)) = follower.epochs.untold().filter(|(_, due)| *due <= clock::now()) {
-                fleet.append(&[LogRecord::Reached(reached.clone())], applied, false).await?;
+                fleet.log.append(&[LogRecord::Reached(reached.clone())], applied, false).await?;
                 follower.epochs.told(reached.position);
             }
             if !follower.joined && applied >= beat.head {

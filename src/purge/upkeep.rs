@@ -72,13 +72,13 @@ impl Purger {
                 purged.push(summary);
             }
         };
-        fleet.visit(selectors, Search::Quick, collect).await?;
+        fleet.index.visit(selectors, Search::Quick, collect).await?;
         let more = purged.len() == RECLAIMED_AT_ONCE;
         let reclaim = |summary: crate::policy::stored::Summary| async move {
             // Nodes may hold earlier copies with other tags. Unless those are purged too, a write must still be logged.
             let untagged = Descriptor { tags: Vec::new(), ..summary.descriptor() };
             let forgets = purges.verdict_in_redis(&untagged, summary.stamp, stamp) == Verdict::Purged;
-            fleet.reclaim(&summary, forgets).await
+            fleet.entries.reclaim(&summary, forgets).await
         };
         let mut reclaimed = stream::iter(purged).map(reclaim).buffer_unordered(32);
         while let Some(result) = reclaimed.next().await {

@@ -66,7 +66,7 @@ impl Purger {
         for (purge, target) in purges.into_iter().zip(targets) {
             let may_skip = fleet.is_up() && !self.logs_all_writes.load(Relaxed);
             match target {
-                Some(target) if may_skip && matches!(fleet.knows_of(&target).await, Ok(false)) => {
+                Some(target) if may_skip && matches!(fleet.entries.knows_of(&target).await, Ok(false)) => {
                     self.outbox.lock().keep_skipped(purge, clock::now());
                 }
                 _ => needed.push(purge),

@@ -92,12 +92,12 @@ impl Watch {
 
     /// `None` without Redis.
     async fn leads(&self) -> Option<bool> {
-        self.cache.fleet()?.lead(self.role, TERM).await.ok()
+        self.cache.fleet()?.leader.lead(self.role, TERM).await.ok()
     }
 
     async fn resign(&self) {
         if let Some(fleet) = self.cache.fleet() {
-            let _ = fleet.resign(self.role).await;
+            let _ = fleet.leader.resign(self.role).await;
         }
     }
 

@@ -1,4 +1,4 @@
-//! What is wrong with a server: logged once, however often it recurs, and kept for `/status`.
+//! Remembers what is wrong with a server, for `/status`. An error that keeps recurring is logged only once.
 
 use std::time::{Duration, Instant};
 
@@ -7,7 +7,8 @@ use parking_lot::Mutex;
 use crate::config::Server;
 use crate::events::{self, Kind};
 
-/// A fault that nobody clears, such as a full server's refusal, is over when it has not recurred for this long.
+/// Some errors are never cleared, such as the refusal of a full server. They expire when they have not recurred for
+/// this long.
 const CURRENT_FOR: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
