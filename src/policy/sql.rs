@@ -78,9 +78,13 @@ impl Sql {
 
     /// Nothing in a request's headers reaches the query, so none of them earns it a trip to the database.
     pub fn disarm(method: &Method, flags: &mut RequestFlags) -> Result<(), Unfit> {
+        // A PURGE goes on in spite of this error, and its flags are what keeps it from being taken for a read.
+        if !matches!(*method, Method::GET | Method::HEAD) {
+            return Err(Unfit::Method);
+        }
         let RequestFlags { conditional, ranged, only_if_cached, via, .. } = *flags;
         *flags = RequestFlags { conditional, ranged, only_if_cached, via, ..RequestFlags::default() };
-        if matches!(*method, Method::GET | Method::HEAD) { Ok(()) } else { Err(Unfit::Method) }
+        Ok(())
     }
 
     /// The router mends a path that is not UTF-8, which would bind other text than the client sent.

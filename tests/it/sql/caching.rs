@@ -70,6 +70,17 @@ fn no_header_or_spelling_earns_a_second_query() {
 }
 
 #[test]
+fn a_purge_request_is_not_answered_as_a_read() {
+    let database = Database::start(Engine::Postgres, USERS);
+    assert_eq!(database.node(USER_ROUTE).request("PURGE", "/users/1").send().status, 403);
+    let node = database.builder(USER_ROUTE).config("purge_requests: {allow: [127.0.0.1/32]}").start();
+    assert_eq!(node.get("/users/1").text(), ADA);
+    database.sql("UPDATE users SET name = 'Eve'");
+    assert_eq!(node.request("PURGE", "/users/1").send().status, 200);
+    assert_eq!(node.get("/users/1").json()["name"], "Eve");
+}
+
+#[test]
 fn a_restart_of_the_database_is_survived() {
     for engine in ENGINES {
         let mut database = Database::start(engine, USERS);
