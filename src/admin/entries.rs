@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::rankings::LONGEST_WINDOW;
+use super::rankings::{LONGEST_WINDOW, listed_tags};
 use super::{Admin, Answer, Refused, bad_request, ok};
 use crate::clock;
 use crate::fleet::Replica;
@@ -118,7 +118,7 @@ impl Admin {
         let started = Instant::now();
         let count = |(entries, counts): &mut (u32, HashMap<String, u64>), summary: Summary| {
             *entries += 1;
-            summary.descriptor().tags.into_iter().for_each(|tag| *counts.entry(tag.into()).or_default() += 1);
+            listed_tags(&summary.descriptor()).for_each(|tag| *counts.entry(tag.into()).or_default() += 1);
         };
         let (entries, counts) = self.proxy.purger.fold(vec![Selector::Everything], Default::default(), count).await?;
         let (total, mut counts) = (counts.len(), Vec::from_iter(counts));
@@ -145,6 +145,6 @@ fn describe(summary: &Summary, hits: &HashMap<String, u64>) -> Value {
         "size": summary.size,
         "age": now.since(Time(summary.born)).as_secs(),
         "ttl": ttl,
-        "tags": descriptor.tags,
+        "tags": Vec::from_iter(listed_tags(&descriptor)),
     })
 }

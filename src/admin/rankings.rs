@@ -14,6 +14,7 @@ use crate::clock;
 use crate::fleet::RANKED_PER_MINUTE;
 use crate::machine::Unavailable;
 use crate::policy::Descriptor;
+use crate::policy::sql::FoldedTags;
 
 pub const LONGEST_WINDOW: Duration = Duration::from_secs(3600);
 const GATHERED_EVERY: Duration = Duration::from_secs(1);
@@ -50,6 +51,11 @@ fn busiest<T: Ord>(counts: impl IntoIterator<Item = (T, u64)>, most: usize) -> V
     counts.sort_unstable_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
     counts.truncate(most);
     counts
+}
+
+/// An entry's tags without the internal ones.
+pub fn listed_tags<'a>(descriptor: &Descriptor<'a>) -> impl Iterator<Item = &'a str> {
+    descriptor.tags.iter().copied().filter(|tag| !FoldedTags::is_internal(tag))
 }
 
 fn minute() -> i64 {
@@ -94,7 +100,7 @@ impl Admin {
             let ranked = Ranked {
                 url: descriptor.url(),
                 route: descriptor.route.into(),
-                tags: descriptor.tags.iter().map(|&tag| tag.into()).collect(),
+                tags: listed_tags(&descriptor).map(String::from).collect(),
             };
             Some((serde_json::to_string(&ranked).ok()?, count))
         });

@@ -109,17 +109,25 @@ fn params(route: &Route, query: &QueryParams, at: &At) -> Result<Vec<Param>, Inv
 
 /// A client chooses the length of a list, and must not be able to give an entry more tags than it can hold.
 fn check_tags(templates: &[Template], params: &[Param], at: &At) -> Result<(), Invalid> {
-    let mut most = 0;
+    let is_text = |name: &str| params.iter().any(|param| param.name == name && param.is_text());
+    // Text adds folded tags: some for the URL, and one beside each tag that has text in it.
+    let in_path = params.iter().filter(|param| param.in_path).count();
+    let mut most = if params.iter().any(Param::is_text) { in_path + 2 } else { 0 };
     for template in templates {
         let lists =
             params.iter().filter(|param| param.is_list() && template.parameters().any(|name| name == param.name));
+        let forms = if template.parameters().any(is_text) { 2 } else { 1 };
         most += match lists.count() {
-            0 => 1,
-            1 => Param::LONGEST_LIST,
+            0 => forms,
+            1 => forms * Param::LONGEST_LIST,
             _ => return Err(at.then("tags").invalid(format!("{} names more than one list", template.as_str()))),
         };
     }
-    let cause = format!("could give more than {} tags, since a list has up to {}", tags::MOST, Param::LONGEST_LIST);
+    let cause = format!(
+        "could give more than {} tags, since a list has up to {} and a tag with text counts twice",
+        tags::MOST,
+        Param::LONGEST_LIST
+    );
     at.then("tags").require(most <= tags::MOST, cause)
 }
 

@@ -16,7 +16,7 @@ use crate::config::Config;
 use crate::events::{self, Kind};
 use crate::metrics::RouteMetrics;
 use crate::origin::{self, Database, Http, Origin, Query};
-use crate::policy::sql::{Sql, Unfit};
+use crate::policy::sql::{FoldedTags, Sql, Unfit};
 use crate::policy::tags::Template;
 use crate::policy::{Bypass, Id, Request, RequestFlags, Route, Router, Selector, Url, is_failure};
 
@@ -157,13 +157,19 @@ impl LiveConfig {
         self.keyed_targets(url).iter().map(|target| Selector::url(&url.host, target)).collect()
     }
 
-    /// Fills in tag templates of the request's route.
+    /// One for each SQL route that has a text parameter.
+    pub fn folded_tags(&self) -> impl Iterator<Item = FoldedTags<'_>> {
+        self.config.routes.iter().filter_map(FoldedTags::of)
+    }
+
+    /// Fills in tag templates of the request's route. An SQL route adds its folded tags.
     pub fn render(&self, request: &Request, route: &Route, templates: &[Template]) -> Vec<String> {
+        if let Some(sql) = &route.sql {
+            let folded = FoldedTags::of(route).into_iter().flat_map(|folded| folded.for_entry(request.target()));
+            return sql.tags(request.target(), templates).into_iter().chain(folded).collect();
+        }
         if templates.is_empty() {
             return Vec::new();
-        }
-        if let Some(sql) = &route.sql {
-            return sql.tags(request.target(), templates);
         }
         self.config.router.find(request.host(), &Router::plain(request.uri.path()).0).render(route, templates)
     }

@@ -10,7 +10,6 @@ mod postgres_params;
 mod postgres_tls;
 mod postgres_transaction;
 mod rows;
-mod spelling;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,10 +21,9 @@ use http::{Response, StatusCode};
 use super::{Empty, Error};
 use crate::body::Body;
 use crate::config::{self, DatabaseUrl};
-use crate::policy::sql::{BadValue, Lookups, Param, Returns, Sql, Statement};
+use crate::policy::sql::{BadValue, Param, Returns, Sql, Statement};
 use postgres_transaction::Hints;
 use rows::Rows;
-use spelling::Spelling;
 
 pub use listen::Listener;
 
@@ -51,7 +49,6 @@ pub struct Query {
     sql: Arc<Sql>,
     database: Arc<Database>,
     entry_size: usize,
-    lookups: Lookups,
     hints: Hints,
 }
 
@@ -67,13 +64,13 @@ struct Call<'a> {
 struct QueryResult {
     json: Vec<u8>,
     is_empty: bool,
-    /// What the server has told of each parameter's value.
-    spellings: Vec<Spelling>,
+    /// False if the server read a text as a value that folds otherwise, so that a purge of that value would miss it.
+    is_purgeable: bool,
 }
 
 impl QueryResult {
-    fn new(rows: Rows, spellings: Vec<Spelling>) -> QueryResult {
-        QueryResult { is_empty: rows.is_empty(), json: rows.finish(), spellings }
+    fn new(rows: Rows, is_purgeable: bool) -> QueryResult {
+        QueryResult { is_empty: rows.is_empty(), json: rows.finish(), is_purgeable }
     }
 }
 
@@ -114,8 +111,7 @@ impl Database {
 
 impl Query {
     pub fn new(sql: Arc<Sql>, database: Arc<Database>, entry_size: usize) -> Query {
-        let lookups = Lookups::find(&sql.query, database.settings.server.dialect());
-        Query { sql, database, entry_size, lookups, hints: Hints::default() }
+        Query { sql, database, entry_size, hints: Hints::default() }
     }
 
     pub fn timeout(&self) -> Duration {
@@ -128,7 +124,7 @@ impl Query {
         let query = &self.sql.query;
         let call = Call { statement: &query.statement, params: &query.params, bindings: &bindings };
         match self.run(call).await {
-            Ok(result) if spelling::may_store(self, call, &result).await => Ok(self.response(result)),
+            Ok(result) if result.is_purgeable => Ok(self.response(result)),
             Ok(result) => Ok(self.unstored_response(result)),
             Err(Fault::Value(param)) if query.params[param].in_path => Ok(not_found()),
             Err(Fault::Value(param)) => {
@@ -143,9 +139,7 @@ impl Query {
     async fn run(&self, call: Call<'_>) -> Result<QueryResult, Fault> {
         let attempt = async || match &self.database.driver {
             Driver::Postgres(postgres) => postgres.run(self, call).await,
-            Driver::MySql(mysql) => {
-                Ok(QueryResult::new(mysql.run(self, call).await?, vec![Spelling::Unknown; call.params.len()]))
-            }
+            Driver::MySql(mysql) => Ok(QueryResult::new(mysql.run(self, call).await?, true)),
         };
         match attempt().await {
             Err(Fault::Outdated(_)) => attempt().await,

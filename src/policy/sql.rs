@@ -1,9 +1,7 @@
 //! The rules of a route that a database answers: which requests fit it, and what they bind.
 
-mod decoding;
-mod exact;
-mod lexemes;
-mod lookups;
+mod fold;
+mod folded_tags;
 mod params;
 mod statement;
 
@@ -15,8 +13,8 @@ use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str,
 use super::tags::{self, Template};
 use super::{Matched, NullResponse, RequestFlags, Route, Router};
 
-pub use exact::ExactQuery;
-pub use lookups::{Lookup, Lookups};
+pub use fold::fold;
+pub use folded_tags::FoldedTags;
 pub use params::{BadValue, Param, Shape, Values};
 pub use statement::{Dialect, Statement};
 
@@ -153,15 +151,29 @@ impl Sql {
         })
     }
 
-    /// A template gives one tag for each value of a list, and none if a value that it names is absent.
+    /// The values of a template's parameters, for each tag that it gives: one for each value of a list, and none if
+    /// a value that it names is absent.
+    fn template_values<'a>(&self, template: &Template, bindings: &'a [Vec<String>]) -> Vec<Vec<&'a str>> {
+        let given = |name| self.position(name).and_then(|position| bindings.get(position)).map_or(&[][..], |all| all);
+        let all: Vec<_> = template.parameters().map(given).collect();
+        // It names at most one list.
+        let count = if all.iter().any(|values| values.is_empty()) {
+            Some(0)
+        } else {
+            all.iter().map(|values| values.len()).max()
+        };
+        let nth_values =
+            |nth| all.iter().filter_map(|values| values.get(nth).or(values.first())).map(String::as_str).collect();
+        (0..count.unwrap_or(1)).map(nth_values).collect()
+    }
+
     pub fn tags(&self, target: &str, templates: &[Template]) -> Vec<String> {
         let Ok(bindings) = self.bindings(target) else { return Vec::new() };
-        let values = |name: &str| self.position(name).map_or(&[][..], |position| &bindings[position]);
         let mut tags = Vec::new();
         for template in templates {
-            // It names at most one list.
-            for nth in 0..template.parameters().map(|name| values(name).len()).product() {
-                tags.push(template.render(|name| values(name).get(nth).or(values(name).first()).map(Cow::from)));
+            for values in self.template_values(template, &bindings) {
+                let value = |name: &str| template.parameters().zip(&values).find(|(own, _)| *own == name);
+                tags.push(template.render(|name| value(name).map(|(_, value)| Cow::from(*value))));
             }
         }
         // No purge can name a longer tag, and keeping it would let a client make the answer unstorable.

@@ -1,5 +1,6 @@
 //! A purge as an operator or a database asks for it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -7,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Confirmations, Purger, Source};
 use crate::fill::LiveConfig;
 use crate::machine::Unavailable;
+use crate::policy::sql::FoldedTags;
 use crate::policy::{Job, Priority, Purge, Selector, Url, tags};
 
 const MOST_SELECTORS: usize = 10_000;
@@ -55,12 +57,31 @@ impl PurgeRequest {
                 .map(|(index, url)| url.parse().map_err(|error| format!("{field}[{index}]: {error}")))
                 .collect()
         };
-        let mut selectors: Vec<_> = parse("urls", &self.urls)?.iter().flat_map(|url| site.selectors(url)).collect();
-        selectors.extend(parse("prefixes", &self.prefixes)?.iter().map(|url| Selector::prefix(&url.host, &url.target)));
+        let (urls, prefixes) = (parse("urls", &self.urls)?, parse("prefixes", &self.prefixes)?);
+        // These go first, because an event shows the last selector.
+        let mut selectors = self.other_spellings(site, &urls, &prefixes);
+        selectors.extend(urls.iter().flat_map(|url| site.selectors(url)));
+        selectors.extend(prefixes.iter().map(|url| Selector::prefix(&url.host, &url.target)));
         selectors.extend(self.tags.iter().cloned().map(Selector::Tag));
         selectors.extend((!self.all_tags.is_empty()).then(|| Selector::AllTags(self.all_tags.clone())));
         selectors.extend(self.everything.then_some(Selector::Everything));
         Ok(selectors)
+    }
+
+    /// Selects the entries of SQL routes that spell a text parameter otherwise than this request does.
+    fn other_spellings(&self, site: &LiveConfig, urls: &[Url], prefixes: &[Url]) -> Vec<Selector> {
+        let (mut any, mut all) = (BTreeSet::new(), BTreeSet::new());
+        for folded in site.folded_tags() {
+            any.extend(urls.iter().filter_map(|url| folded.for_url(&url.target)));
+            any.extend(prefixes.iter().filter_map(|url| folded.for_prefix(&url.target)));
+            any.extend(self.tags.iter().flat_map(|tag| folded.for_tag(tag)).filter(|tag| FoldedTags::is_internal(tag)));
+            all.extend(folded.for_all_tags(&self.all_tags).filter(|tags| *tags != self.all_tags));
+        }
+        // One tag can have many folded forms, and they must not flood the log.
+        if any.len() > MOST_SELECTORS {
+            any = site.folded_tags().map(FoldedTags::whole_route).collect();
+        }
+        any.into_iter().map(Selector::Tag).chain(all.into_iter().map(Selector::AllTags)).collect()
     }
 }
 

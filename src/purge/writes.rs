@@ -1,5 +1,6 @@
 //! What a write through the proxy purges (RFC 9111 §4.4, RFC 9875 §3).
 
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 
 use http::Uri;
@@ -8,6 +9,7 @@ use http::header::{self, HeaderMap};
 use super::{Purger, Source};
 use crate::clock;
 use crate::fill::LiveConfig;
+use crate::policy::sql::FoldedTags;
 use crate::policy::{Purge, Request, Route, Selector, Url, fields, tags};
 
 /// What is kept of a write while the origin handles it.
@@ -44,12 +46,22 @@ impl Write {
 
     /// What it purges once the origin has answered with these headers. Each purge of a URL comes with its target.
     pub fn purges(&self, site: &LiveConfig, response: &HeaderMap) -> Vec<(Purge, Option<String>)> {
-        let targets = self.urls(response).into_iter().flat_map(|url| site.keyed_targets(&url));
+        let written = self.urls(response);
+        let targets = written.iter().flat_map(|url| site.keyed_targets(url));
         let urls = targets.map(|target| (Selector::written(&self.host, &target), Some(target)));
         let groups =
             tags::groups(response, "cache-group-invalidation").filter_map(|tag| String::from_utf8(tag.into()).ok());
-        let tags = self.tags.iter().cloned().chain(groups).filter(|tag| tag.len() <= tags::LONGEST);
-        let selectors = urls.chain(tags.map(|tag| (Selector::Tag(tag), None)));
+        let tags: Vec<_> = self.tags.iter().cloned().chain(groups).filter(|tag| tag.len() <= tags::LONGEST).collect();
+        let mut spellings = BTreeSet::new();
+        for folded in site.folded_tags() {
+            // The first URL is the write's own, and an SQL route takes no writes.
+            spellings.extend(written.iter().skip(1).filter_map(|url| folded.for_path(&url.target)));
+            spellings
+                .extend(tags.iter().flat_map(|tag| folded.for_tag(tag)).filter(|tag| FoldedTags::is_internal(tag)));
+        }
+        // The folded tags go first, because an event shows the last selector.
+        let by_tag = |tag| (Selector::Tag(tag), None);
+        let selectors = spellings.into_iter().map(by_tag).chain(urls).chain(tags.into_iter().map(by_tag));
         selectors.map(|(selector, target)| (Purge { selector, soft: self.soft }, target)).collect()
     }
 }

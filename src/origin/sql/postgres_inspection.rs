@@ -7,12 +7,10 @@ use std::sync::LazyLock;
 use serde_json::Value;
 use tokio_postgres::Row;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::types::Type;
 
-use super::postgres::fault;
-use super::postgres_json::{Columns, FIRST_USER_OID, Format};
-use super::spelling::Spelling;
-use super::{Call, Fault};
+use super::Call;
+use super::postgres_json::{Columns, Format};
+use crate::policy::sql::fold;
 
 /// Divides by zero unless each column has a type that `Columns` can write. An error is the only way to stop a query
 /// that has already been sent. In binary, a row of NULLs is its length and then each column's type and a -1.
@@ -24,23 +22,11 @@ static COLUMN_GUARD: LazyLock<String> = LazyLock::new(|| {
     )
 });
 
-/// The row has this many columns for each text parameter, and one more that all of them share.
-const COLUMNS_PER_PARAM: usize = 3;
-
 pub struct Inspection<'a> {
     call: Call<'a>,
     /// Each text parameter that has a value: its number in the statement, and its position among the parameters.
     texts: Vec<(usize, usize)>,
     format: Format,
-}
-
-/// What the server made of one text parameter.
-struct Reading {
-    /// For a list, that of its elements. `None` if it is not built in.
-    kind: Option<Type>,
-    is_enum: bool,
-    /// Whether the server writes each value as the client did.
-    is_unchanged: bool,
 }
 
 impl<'a> Inspection<'a> {
@@ -52,21 +38,7 @@ impl<'a> Inspection<'a> {
 
     /// `None` if there is nothing to ask about `query`.
     pub fn statement(&self, query: &str) -> Option<String> {
-        let mut columns = Vec::new();
-        for (number, param) in &self.texts {
-            let mut kind = format!("pg_typeof(${number})::oid");
-            if self.call.params[*param].is_list() {
-                kind = format!("(SELECT typelem FROM pg_catalog.pg_type WHERE oid = {kind})");
-            }
-            let is_enum = format!("EXISTS (SELECT FROM pg_catalog.pg_enum WHERE enumtypid = {kind})");
-            let own: [_; COLUMNS_PER_PARAM] = [kind, is_enum, format!("to_json(${number})::text")];
-            columns.extend(own);
-        }
-        if !self.texts.is_empty() {
-            columns.push(format!(
-                "EXISTS (SELECT FROM pg_catalog.pg_collation WHERE oid >= {FIRST_USER_OID} AND NOT collisdeterministic)"
-            ));
-        }
+        let mut columns: Vec<_> = self.texts.iter().map(|(number, _)| format!("to_json(${number})::text")).collect();
         columns.extend((self.format == Format::Columns).then(|| COLUMN_GUARD.clone()));
         (!columns.is_empty()).then(|| {
             format!(
@@ -82,45 +54,18 @@ impl<'a> Inspection<'a> {
         self.format == Format::Columns && error.code() == Some(&SqlState::DIVISION_BY_ZERO)
     }
 
-    /// One for each parameter, from the statement's row. An integer in any but its plain spelling is invalid.
-    pub fn spellings(&self, row: Option<&Row>) -> Result<Vec<Spelling>, Fault> {
-        let mut spellings = vec![Spelling::Unknown; self.call.params.len()];
-        let Some(row) = row.filter(|_| !self.texts.is_empty()) else { return Ok(spellings) };
-        // Such a collation can make different texts equal, and nothing tells which columns the query compares with.
-        let has_loose_collation: bool = row.try_get(COLUMNS_PER_PARAM * self.texts.len()).map_err(fault)?;
-        for (index, (_, param)) in self.texts.iter().enumerate() {
-            let reading = Reading::new(row, COLUMNS_PER_PARAM * index, &self.call.bindings[*param]).map_err(fault)?;
-            spellings[*param] = match reading.kind {
-                Some(Type::INT2 | Type::INT4 | Type::INT8) if !reading.is_unchanged => {
-                    return Err(Fault::Value(*param));
-                }
-                Some(Type::TEXT | Type::VARCHAR) if !has_loose_collation => Spelling::Bytewise,
-                _ if !reading.has_one_spelling() => Spelling::Unknown,
-                _ if reading.is_unchanged => Spelling::Canonical,
-                _ => Spelling::Other,
+    /// Whether each text folds like the value that the server read from it, which the statement's row holds as JSON.
+    /// `2024-1-5` folds like the date `2024-01-05`, but `Jan 5 2024` does not.
+    pub fn folds_alike(&self, row: Option<&Row>) -> bool {
+        self.texts.iter().enumerate().all(|(column, (_, param))| {
+            let Some(json) = row.and_then(|row| row.try_get::<_, &str>(column).ok()) else { return false };
+            let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+            let read = match serde_json::from_str(json) {
+                Ok(Value::Array(elements)) if self.call.params[*param].is_list() => elements.iter().map(text).collect(),
+                Ok(Value::String(text)) => vec![text],
+                _ => vec![json.into()],
             };
-        }
-        Ok(spellings)
-    }
-}
-
-impl Reading {
-    fn new(row: &Row, first: usize, values: &[String]) -> Result<Reading, tokio_postgres::Error> {
-        let written = match serde_json::from_str(row.try_get(first + 2)?).unwrap_or_default() {
-            Value::Array(elements) => elements,
-            single => vec![single],
-        };
-        let text = |value: Value| if let Value::String(text) = value { text } else { value.to_string() };
-        Ok(Reading {
-            kind: Type::from_oid(row.try_get(first)?),
-            is_enum: row.try_get(first + 1)?,
-            is_unchanged: written.into_iter().map(text).eq(values.iter().map(String::as_str)),
+            read.iter().map(|value| fold(value)).eq(self.call.bindings[*param].iter().map(|value| fold(value)))
         })
-    }
-
-    /// Whether the server writes equal values of the type alike. It does not for numerics: `7.5` equals `7.50`.
-    fn has_one_spelling(&self) -> bool {
-        const TYPES: [Type; 7] = [Type::INT2, Type::INT4, Type::INT8, Type::UUID, Type::BOOL, Type::DATE, Type::INET];
-        self.is_enum || self.kind.as_ref().is_some_and(|kind| TYPES.contains(kind))
     }
 }

@@ -11,7 +11,7 @@ use tokio_postgres::{Column, Row};
 use crate::body::BoxError;
 
 /// PostgreSQL numbers what users create from here on. Lower ids belong to what is built in.
-pub const FIRST_USER_OID: u32 = 16_384;
+const FIRST_USER_OID: u32 = 16_384;
 const MICROS_PER_DAY: i64 = 86_400_000_000;
 
 /// How the server sends the rows.

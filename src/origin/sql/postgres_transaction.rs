@@ -135,7 +135,7 @@ impl<'a> Transaction<'a> {
             (Err(error), _) | (_, Fetched::Refused(error)) => Outcome::Refused(error),
             (_, Fetched::Failed(fault)) => Outcome::Done(Err(fault)),
             (Ok(row), Fetched::Rows(rows)) => {
-                Outcome::Done(inspection.spellings(row.as_ref()).map(|spellings| QueryResult::new(rows, spellings)))
+                Outcome::Done(Ok(QueryResult::new(rows, inspection.folds_alike(row.as_ref()))))
             }
         })
     }

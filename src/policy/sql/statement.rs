@@ -37,12 +37,6 @@ pub enum ScanError {
     NotAQuery,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Part<T> {
-    Text(T),
-    Slot(Slot),
-}
-
 enum Token {
     Text,
     Comment,
@@ -152,34 +146,6 @@ impl Statement {
             "select" | "with" | "values" | "table" => Ok(Statement { pieces, tail: text.trim_end().into() }),
             _ => Err(ScanError::NotAQuery),
         }
-    }
-
-    /// The statement that consists of these parts.
-    pub(super) fn of<'a>(parts: impl IntoIterator<Item = Part<&'a str>>) -> Statement {
-        let (mut pieces, mut tail) = (Vec::new(), String::new());
-        for part in parts {
-            match part {
-                Part::Text(text) => tail.push_str(text),
-                Part::Slot(slot) => pieces.push((std::mem::take(&mut tail), slot)),
-            }
-        }
-        Statement { pieces, tail }
-    }
-
-    /// Each slot, word, string, quoted name and other character in turn, spaces included.
-    pub(super) fn parts(&self, dialect: Dialect) -> Vec<Part<&str>> {
-        let mut parts = Vec::new();
-        let pieces = self.pieces.iter().map(|(text, slot)| (text, Some(*slot)));
-        for (text, slot) in pieces.chain([(&self.tail, None)]) {
-            let mut rest = text.as_str();
-            while !rest.is_empty() {
-                let spelling;
-                (spelling, rest) = rest.split_at(token(rest, dialect, true).map_or(rest.len(), |(_, length)| length));
-                parts.push(Part::Text(spelling));
-            }
-            parts.extend(slot.map(Part::Slot));
-        }
-        parts
     }
 
     pub fn slots(&self) -> impl Iterator<Item = Slot> {

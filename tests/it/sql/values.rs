@@ -157,10 +157,6 @@ fn text_that_is_not_the_number_it_is_compared_with_finds_no_row() {
         );
         assert_eq!(node.get("/users/1").json()["name"], "Ada");
         assert_eq!([node.get("/users/1abc").status, node.get("/users?id=1abc").status], [404, 400], "{engine:?}");
-        // A purge of user 1 would miss an entry under any of these.
-        for spelling in ["001", "+1", "%201"].into_iter().filter(|_| engine == Engine::Postgres) {
-            assert_eq!(node.get(&format!("/users/{spelling}")).status, 404, "{spelling}");
-        }
     }
 }
 
