@@ -1,14 +1,15 @@
-//! Keeps a small file from costing the YAML parser minutes or gigabytes.
+//! Refuses a small file that would cost the YAML parser minutes or gigabytes, through deep nesting or aliases.
 
 use std::cell::Cell;
 use std::fmt;
 
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
-/// The parser's time grows with the square of the depth. Brackets in strings count too, so this leaves them room.
+/// The parser's time grows with the square of the depth. Brackets inside strings are counted too, so the limit is far
+/// above what a real config needs.
 const DEEPEST: usize = 1000;
 const LARGEST_EXPANDED: usize = 32 << 20;
-/// What a value is taken to cost beside its text.
+/// The bytes that each value is assumed to need in addition to its text.
 const OVERHEAD: usize = 16;
 
 pub fn check(text: &str) -> Result<(), String> {
@@ -23,8 +24,8 @@ pub fn check(text: &str) -> Result<(), String> {
     }
     let size = Cell::new(0);
     if text.contains('&') {
-        // Any other error is left to the real reading, which explains it better.
-        let _ = Weigh(&size).deserialize(serde_yaml::Deserializer::from_str(text));
+        // Other errors are ignored here. The real parse finds them again, and explains them better.
+        let _ = SizeCounter(&size).deserialize(serde_yaml::Deserializer::from_str(text));
     }
     if size.get() > LARGEST_EXPANDED {
         return Err(format!("with its aliases written out, a config has at most {} MiB", LARGEST_EXPANDED >> 20));
@@ -32,18 +33,18 @@ pub fn check(text: &str) -> Result<(), String> {
     Ok(())
 }
 
-/// Adds up a document's values and keeps none.
+/// Adds up the size of a document's values, with its aliases expanded, without storing them.
 #[derive(Clone, Copy)]
-struct Weigh<'a>(&'a Cell<usize>);
+struct SizeCounter<'a>(&'a Cell<usize>);
 
-impl Weigh<'_> {
+impl SizeCounter<'_> {
     fn add<E: de::Error>(self, bytes: usize) -> Result<(), E> {
         self.0.set(self.0.get() + bytes);
         if self.0.get() > LARGEST_EXPANDED { Err(E::custom("too large")) } else { Ok(()) }
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Weigh<'_> {
+impl<'de> DeserializeSeed<'de> for SizeCounter<'_> {
     type Value = ();
 
     fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -52,7 +53,7 @@ impl<'de> DeserializeSeed<'de> for Weigh<'_> {
     }
 }
 
-macro_rules! weightless {
+macro_rules! ignore_scalars {
     ($($visit:ident($($value:ty)?)),+) => {
         $(fn $visit<E>(self $(, _: $value)?) -> Result<(), E> {
             Ok(())
@@ -60,14 +61,14 @@ macro_rules! weightless {
     };
 }
 
-impl<'de> Visitor<'de> for Weigh<'_> {
+impl<'de> Visitor<'de> for SizeCounter<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("any value")
     }
 
-    weightless!(visit_unit(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64));
+    ignore_scalars!(visit_unit(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64));
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<(), E> {
         self.add(text.len())

@@ -1,45 +1,44 @@
-//! What a client of the admin API takes from a config.
+//! The part of a config file that a client of the admin API reads.
 //!
-//! Each value is read alone: the rest of the file may name variables and files that only the node has.
+//! A client reads only the value that it needs. The rest of the file may name variables and files that exist only
+//! where the node runs.
+
+use std::path::Path;
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::file::{self, flag};
-use super::values::Text;
-use super::{Address, ConfigError, Secret, Source, from_yaml};
+use super::address::Address;
+use super::error::ConfigError;
+use super::secret::Secret;
+use super::text::Text;
+use super::yaml::from_yaml;
 
 #[derive(Deserialize)]
 #[serde(expecting = "a mapping of settings")]
-struct File<L, T> {
-    admin: Option<Admin<L, T>>,
+struct PartialFile<L, T> {
+    admin: Option<PartialAdmin<L, T>>,
 }
 
+/// The value that is not wanted gets the type `IgnoredAny`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a mapping with listen and token")]
-struct Admin<L, T> {
+struct PartialAdmin<L, T> {
     listen: Option<L>,
     token: Option<T>,
 }
 
-impl Source {
-    pub fn admin_listen(&self) -> Result<Address, ConfigError> {
-        let listen = match flag("admin-listen", &self.admin_listen)? {
-            None => self.admin::<Text<Address>, IgnoredAny>()?.and_then(|admin| admin.listen),
-            given => given,
-        };
-        Ok(listen.unwrap_or(file::Admin::default().listen).0)
-    }
+pub fn admin_listen(path: Option<&Path>, text: &str) -> Result<Option<Text<Address>>, ConfigError> {
+    Ok(admin::<_, IgnoredAny>(path, text)?.and_then(|admin| admin.listen))
+}
 
-    pub fn admin_token(&self) -> Result<Option<Secret>, ConfigError> {
-        let token = match flag("token", &self.token)? {
-            None => self.admin::<IgnoredAny, Text<Secret>>()?.and_then(|admin| admin.token),
-            given => given,
-        };
-        Ok(token.map(|token| token.0))
-    }
+pub fn admin_token(path: Option<&Path>, text: &str) -> Result<Option<Text<Secret>>, ConfigError> {
+    Ok(admin::<IgnoredAny, _>(path, text)?.and_then(|admin| admin.token))
+}
 
-    fn admin<L: DeserializeOwned, T: DeserializeOwned>(&self) -> Result<Option<Admin<L, T>>, ConfigError> {
-        Ok(from_yaml::<File<L, T>>(self.config.as_deref(), &self.read()?)?.and_then(|file| file.admin))
-    }
+fn admin<L: DeserializeOwned, T: DeserializeOwned>(
+    path: Option<&Path>,
+    text: &str,
+) -> Result<Option<PartialAdmin<L, T>>, ConfigError> {
+    Ok(from_yaml::<PartialFile<L, T>>(path, text)?.and_then(|file| file.admin))
 }

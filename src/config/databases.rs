@@ -13,11 +13,12 @@ use tokio_postgres::config::Host;
 
 use super::error::{At, Invalid};
 use super::origin::readable_file;
-use super::values::{Secret, Text};
+use super::secret::Secret;
+use super::text::Text;
 use crate::policy::sql::Dialect;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Database {
+pub struct DatabaseConfig {
     pub name: String,
     pub server: DatabaseUrl,
     pub tls: Tls,
@@ -26,7 +27,7 @@ pub struct Database {
     pub timeout: Duration,
     /// The channel whose notifications purge.
     pub listen: Option<String>,
-    /// Whether a gap in listening purges the entries of all routes, and not only of its own.
+    /// Whether an interruption in listening purges every entry, and not only those of this database's routes.
     pub gap_purges_everything: bool,
 }
 
@@ -46,7 +47,7 @@ pub enum DatabaseUrl {
     MySql(mysql_async::Opts),
 }
 
-/// MySQL's options would show their password.
+/// Shows only the dialect, because the `Debug` output of MySQL's options includes the password.
 impl std::fmt::Debug for DatabaseUrl {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         self.dialect().fmt(f)
@@ -56,7 +57,7 @@ impl std::fmt::Debug for DatabaseUrl {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tls {
     Off,
-    /// Encrypted if the server offers it, whoever the server is.
+    /// Encrypted if the server offers it. The server's certificate is not checked.
     Opportunistic,
     Verified,
 }
@@ -69,7 +70,8 @@ impl DatabaseUrl {
         }
     }
 
-    /// Whose view of which data this is. The address is left out, since nodes may each read their nearest replica.
+    /// The user, database name and options, which together decide what a query sees. The address is left out, because
+    /// each node may read its nearest replica.
     pub fn identity(&self) -> String {
         let parts = match self {
             DatabaseUrl::Postgres(config) => [config.get_user(), config.get_dbname(), config.get_options()],
@@ -109,8 +111,9 @@ impl DatabaseUrl {
     }
 }
 
-impl Database {
-    /// Carried by all entries of its routes if it has `listen`, so that they can be purged after a gap.
+impl DatabaseConfig {
+    /// With `listen`, every entry of this database's routes has this tag, so that all can be purged after notifications
+    /// were missed.
     pub fn tag(&self) -> String {
         format!("database:{}", self.name)
     }
@@ -133,7 +136,8 @@ pub struct DatabaseSettings {
     after_gap: Option<AfterGap>,
 }
 
-/// Takes a parameter out of the URL. The drivers know few of the spellings that other clients use for TLS.
+/// Removes a parameter from the URL, and returns its value. This is used for the TLS parameters, because the drivers
+/// know few of the names that other clients accept.
 fn take(url: &mut String, names: &[&str]) -> Option<String> {
     let (base, query) = url.rsplit_once('?')?;
     let (taken, kept): (Vec<_>, Vec<_>) =
@@ -144,7 +148,7 @@ fn take(url: &mut String, names: &[&str]) -> Option<String> {
 }
 
 impl DatabaseSettings {
-    fn validate(self, name: String, folder: &Path) -> Result<Database, Invalid> {
+    fn validate(self, name: String, folder: &Path) -> Result<DatabaseConfig, Invalid> {
         let at = At::key("databases").then(&name);
         let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
         at.clone().require(
@@ -193,10 +197,10 @@ impl DatabaseSettings {
         let gap_purges_everything = self.after_gap == Some(AfterGap::Everything);
         let tls = tls.map_err(|cause| at.then("url").invalid(cause))?;
         let ca_file = readable_file(folder, ca_file, at.then("ca_file"))?;
-        Ok(Database { name, server, tls, ca_file, pool, timeout, listen, gap_purges_everything })
+        Ok(DatabaseConfig { name, server, tls, ca_file, pool, timeout, listen, gap_purges_everything })
     }
 }
 
-pub fn validate(listed: BTreeMap<String, DatabaseSettings>, folder: &Path) -> Result<Vec<Database>, Invalid> {
+pub fn validate(listed: BTreeMap<String, DatabaseSettings>, folder: &Path) -> Result<Vec<DatabaseConfig>, Invalid> {
     listed.into_iter().map(|(name, settings)| settings.validate(name, folder)).collect()
 }

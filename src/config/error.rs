@@ -37,11 +37,11 @@ impl ConfigError {
             cause = format!("{before}`{key}:` needs a space after the colon");
         }
         let line = error.location().map(|at| at.line());
-        // The parser may notice only on the next line that holds something.
+        // The parser may report a mistake on the next line that has content, so the line before is checked too.
         let lines = text.lines().take(line.unwrap_or(0)).enumerate().collect::<Vec<_>>();
         let nearby = lines.iter().rev().filter(|(_, line)| !matches!(line.trim().chars().next(), None | Some('#')));
-        match nearby.take(2).find_map(|(index, line)| Some((index + 1, slip(line)?))) {
-            Some((line, slip)) => ConfigError::at(path, Some(line), format_args!("{slip} ({cause})")),
+        match nearby.take(2).find_map(|(index, line)| Some((index + 1, typing_mistake(line)?))) {
+            Some((line, mistake)) => ConfigError::at(path, Some(line), format_args!("{mistake} ({cause})")),
             None => ConfigError::at(path, line, cause),
         }
     }
@@ -55,8 +55,8 @@ impl ConfigError {
     }
 }
 
-/// What an editor or a paste has left in a line, which the parser's words do not point to.
-fn slip(line: &str) -> Option<&'static str> {
+/// Finds a mistake that editors and pasting often cause, and that the parser's own message does not explain.
+fn typing_mistake(line: &str) -> Option<&'static str> {
     let code = line.split(['#', '"', '\'']).next().unwrap_or_default();
     if code.trim_start().starts_with("```") {
         Some("this line is a Markdown fence: remove it")
@@ -68,14 +68,14 @@ fn slip(line: &str) -> Option<&'static str> {
 }
 
 #[derive(Clone, Debug)]
-enum Step {
+enum KeyStep {
     Key(String),
     Index(usize),
 }
 
 /// A place in the file, such as `routes[2].ttl`.
 #[derive(Clone, Debug)]
-pub struct At(Vec<Step>);
+pub struct At(Vec<KeyStep>);
 
 /// A value that parsed, but breaks a rule.
 #[derive(Debug)]
@@ -90,11 +90,11 @@ impl At {
     }
 
     pub fn then(&self, key: &str) -> At {
-        At([&self.0[..], &[Step::Key(key.into())]].concat())
+        At([&self.0[..], &[KeyStep::Key(key.into())]].concat())
     }
 
     pub fn index(&self, index: usize) -> At {
-        At([&self.0[..], &[Step::Index(index)]].concat())
+        At([&self.0[..], &[KeyStep::Index(index)]].concat())
     }
 
     pub fn invalid(self, cause: impl Display) -> Invalid {
@@ -109,9 +109,9 @@ impl At {
 impl Display for At {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.0.iter().enumerate().try_for_each(|(depth, step)| match step {
-            Step::Key(key) if depth == 0 => write!(f, "{key}"),
-            Step::Key(key) => write!(f, ".{key}"),
-            Step::Index(index) => write!(f, "[{index}]"),
+            KeyStep::Key(key) if depth == 0 => write!(f, "{key}"),
+            KeyStep::Key(key) => write!(f, ".{key}"),
+            KeyStep::Index(index) => write!(f, "[{index}]"),
         })
     }
 }
@@ -121,23 +121,24 @@ impl Invalid {
     pub fn locate(self, path: Option<&Path>, text: &str) -> ConfigError {
         let steps = &self.at.0;
         let find =
-            |depth| Seek(&steps[..depth]).deserialize(serde_yaml::Deserializer::from_str(text)).err()?.location();
+            |depth| KeySeeker(&steps[..depth]).deserialize(serde_yaml::Deserializer::from_str(text)).err()?.location();
         let line = (1..=steps.len()).rev().find_map(find).map(|at| at.line());
         ConfigError::at(path, line, format_args!("{}: {}", self.at, self.cause))
     }
 }
 
-/// The parser gives positions only with its errors, so this walks to a value and fails there.
-struct Seek<'a>(&'a [Step]);
+/// Finds the position of a value. The parser gives positions only in errors, so this walks to the value and fails there
+/// on purpose.
+struct KeySeeker<'a>(&'a [KeyStep]);
 
-impl<'de> DeserializeSeed<'de> for Seek<'_> {
+impl<'de> DeserializeSeed<'de> for KeySeeker<'_> {
     type Value = ();
     fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
         deserializer.deserialize_any(self)
     }
 }
 
-impl<'de> Visitor<'de> for Seek<'_> {
+impl<'de> Visitor<'de> for KeySeeker<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -149,23 +150,27 @@ impl<'de> Visitor<'de> for Seek<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        let [Step::Key(wanted), rest @ ..] = self.0 else {
+        let [KeyStep::Key(wanted), rest @ ..] = self.0 else {
             return Err(de::Error::custom("here"));
         };
         while let Some(key) = map.next_key::<String>()? {
-            if key == *wanted { map.next_value_seed(Seek(rest))? } else { map.next_value::<IgnoredAny>().map(drop)? }
+            if key == *wanted {
+                map.next_value_seed(KeySeeker(rest))?
+            } else {
+                map.next_value::<IgnoredAny>().map(drop)?
+            }
         }
         Ok(())
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
-        let [Step::Index(wanted), rest @ ..] = self.0 else {
+        let [KeyStep::Index(wanted), rest @ ..] = self.0 else {
             return Err(de::Error::custom("here"));
         };
         for _ in 0..*wanted {
             list.next_element::<IgnoredAny>()?;
         }
-        list.next_element_seed(Seek(rest))?;
+        list.next_element_seed(KeySeeker(rest))?;
         IgnoredAny.visit_seq(list).map(drop)
     }
 }

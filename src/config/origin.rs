@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use super::error::{At, Invalid};
 use super::schema;
-use super::values::{FromText, ShortOrLong, Text};
+use super::text::{FromText, ShortOrLong, Text};
 use crate::policy::Url;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -26,7 +26,7 @@ pub struct HttpOrigin {
 }
 
 impl HttpOrigin {
-    /// Another address may be another service, and other headers another account.
+    /// Whether both reach the same service as the same account, as far as the address and the headers show.
     pub fn answers_like(&self, other: &HttpOrigin) -> bool {
         self.endpoint == other.endpoint && self.headers == other.headers
     }
@@ -72,7 +72,7 @@ impl std::fmt::Display for Endpoint {
     }
 }
 
-pub type Origin = ShortOrLong<Endpoint, OriginSettings>;
+pub type UrlOrOriginSettings = ShortOrLong<Endpoint, OriginSettings>;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -93,7 +93,7 @@ pub struct OriginSettings {
 
 pub fn header_map(headers: BTreeMap<String, Text<HeaderValue>>, at: &At) -> Result<HeaderMap, Invalid> {
     let field = |(name, value): (String, Text<HeaderValue>)| {
-        // The rest is the value, which may be a secret.
+        // The text after the colon is the header's value. It may be a secret, so the error leaves it out.
         if let Some((name, _)) = name.split_once(':') {
             return Err(at.clone().invalid(format!("`{name}:` needs a space after the colon")));
         }
@@ -107,7 +107,7 @@ pub fn header_map(headers: BTreeMap<String, Text<HeaderValue>>, at: &At) -> Resu
     headers.into_iter().map(field).collect()
 }
 
-/// A file that the config names, which must be readable now.
+/// Resolves the path of a file that the config names, and checks that it can be read now.
 pub fn readable_file(folder: &Path, file: Option<Text<String>>, at: At) -> Result<Option<PathBuf>, Invalid> {
     let path = file.map(|file| folder.join(file.0));
     if let Some(path) = &path {
@@ -116,41 +116,40 @@ pub fn readable_file(folder: &Path, file: Option<Text<String>>, at: At) -> Resul
     Ok(path)
 }
 
-impl Origin {
-    pub fn with_url(origin: Option<Origin>, url: Text<Endpoint>) -> Origin {
-        match origin {
-            Some(Origin::Long(settings)) => Origin::Long(OriginSettings { url: Some(url), ..settings }),
-            _ => Origin::Short(url),
-        }
+/// Replaces the URL, and keeps the other settings.
+pub fn with_url(origin: Option<UrlOrOriginSettings>, url: Text<Endpoint>) -> UrlOrOriginSettings {
+    match origin {
+        Some(ShortOrLong::Long(settings)) => ShortOrLong::Long(OriginSettings { url: Some(url), ..settings }),
+        _ => ShortOrLong::Short(url),
     }
+}
 
-    pub fn validate(self, folder: &Path) -> Result<HttpOrigin, Invalid> {
-        let at = At::key("origin");
-        let settings = match self {
-            Origin::Short(url) => OriginSettings { url: Some(url), ..Default::default() },
-            Origin::Long(settings) => settings,
-        };
-        let endpoint = settings.url.ok_or_else(|| at.then("url").invalid("is required"))?.0;
-        let host = match (&settings.host, &endpoint) {
-            (Some(host), _) => Some(&*host.0),
-            (None, Endpoint::Tcp(scheme, authority)) if *scheme == Scheme::HTTPS => Some(authority.as_str()),
-            (None, _) => None,
-        };
-        let host = host.map(|host| {
-            let value = host.parse::<Authority>().ok().filter(|_| !host.contains('@')).and_then(|_| host.parse().ok());
-            value.ok_or_else(|| at.then("host").invalid("expected a host name, with an optional port"))
-        });
-        let positive = |key, value: Option<Text<Duration>>, default| {
-            let value = value.map_or(Duration::from_secs(default), |value| value.0);
-            at.then(key).require(!value.is_zero(), "must be above zero").map(|()| value)
-        };
-        Ok(HttpOrigin {
-            host: host.transpose()?,
-            endpoint,
-            headers: header_map(settings.headers, &at.then("headers"))?,
-            ca_file: readable_file(folder, settings.ca_file, at.then("ca_file"))?,
-            connect_timeout: positive("connect_timeout", settings.connect_timeout, 2)?,
-            timeout: positive("timeout", settings.timeout, 30)?,
-        })
-    }
+pub fn validate(origin: UrlOrOriginSettings, folder: &Path) -> Result<HttpOrigin, Invalid> {
+    let at = At::key("origin");
+    let settings = match origin {
+        ShortOrLong::Short(url) => OriginSettings { url: Some(url), ..Default::default() },
+        ShortOrLong::Long(settings) => settings,
+    };
+    let endpoint = settings.url.ok_or_else(|| at.then("url").invalid("is required"))?.0;
+    let host = match (&settings.host, &endpoint) {
+        (Some(host), _) => Some(&*host.0),
+        (None, Endpoint::Tcp(scheme, authority)) if *scheme == Scheme::HTTPS => Some(authority.as_str()),
+        (None, _) => None,
+    };
+    let host = host.map(|host| {
+        let value = host.parse::<Authority>().ok().filter(|_| !host.contains('@')).and_then(|_| host.parse().ok());
+        value.ok_or_else(|| at.then("host").invalid("expected a host name, with an optional port"))
+    });
+    let positive = |key, value: Option<Text<Duration>>, default| {
+        let value = value.map_or(Duration::from_secs(default), |value| value.0);
+        at.then(key).require(!value.is_zero(), "must be above zero").map(|()| value)
+    };
+    Ok(HttpOrigin {
+        host: host.transpose()?,
+        endpoint,
+        headers: header_map(settings.headers, &at.then("headers"))?,
+        ca_file: readable_file(folder, settings.ca_file, at.then("ca_file"))?,
+        connect_timeout: positive("connect_timeout", settings.connect_timeout, 2)?,
+        timeout: positive("timeout", settings.timeout, 30)?,
+    })
 }

@@ -4,17 +4,15 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 
 use super::schema;
-use super::values::{FromText, ShortOrLong, Text};
+use super::text::{FromText, ShortOrLong, Text};
 use crate::policy::ParamKind;
 
 pub type PathParam = ShortOrLong<NamedKind, Pattern>;
 
-impl PathParam {
-    pub fn kind(&self) -> ParamKind {
-        match self {
-            ShortOrLong::Short(Text(NamedKind(kind))) => kind.clone(),
-            ShortOrLong::Long(Pattern { pattern }) => ParamKind::Pattern(pattern.0.clone()),
-        }
+pub fn kind_of(param: &PathParam) -> ParamKind {
+    match param {
+        ShortOrLong::Short(Text(NamedKind(kind))) => kind.clone(),
+        ShortOrLong::Long(Pattern { pattern }) => ParamKind::Pattern(pattern.0.clone()),
     }
 }
 

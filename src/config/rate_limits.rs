@@ -5,26 +5,26 @@ use serde::Deserialize;
 use serde::de::{self, MapAccess, SeqAccess, Visitor, value};
 
 use super::error::{At, Invalid};
-use super::file::Window;
-use super::values::Text;
+use super::limits::WindowSettings;
+use super::text::Text;
 use crate::policy::{self, Counted, RateLimitBy};
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct RateLimit {
+#[serde(deny_unknown_fields, expecting = "struct RateLimit")]
+pub struct RateLimitSettings {
     /// ip, header:NAME or cookie:NAME. Default ip.
     #[serde(default)]
     by: Text<RateLimitBy>,
     #[serde(default)]
     count: Counted,
-    windows: Vec<Window>,
+    windows: Vec<WindowSettings>,
 }
 
 #[derive(JsonSchema)]
 #[serde(untagged)]
 pub enum RateLimits {
-    One(RateLimit),
-    Many(Vec<RateLimit>),
+    One(RateLimitSettings),
+    Many(Vec<RateLimitSettings>),
 }
 
 impl<'de> Deserialize<'de> for RateLimits {
@@ -57,7 +57,7 @@ impl RateLimits {
     }
 }
 
-impl RateLimit {
+impl RateLimitSettings {
     fn validate(&self, at: &At) -> Result<policy::RateLimit, Invalid> {
         let at = at.then("windows");
         at.clone()

@@ -11,7 +11,8 @@ use url::{Host, Url};
 
 use super::error::{At, Invalid};
 use super::origin::readable_file;
-use super::values::{FromText, Secret, Text};
+use super::secret::Secret;
+use super::text::{FromText, Text};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Redis {
@@ -24,8 +25,8 @@ pub struct Redis {
 #[derive(Clone, Debug, PartialEq)]
 pub struct RedisUrl {
     pub deployment: Deployment,
-    /// The server itself, or else those that are asked for the masters. Never empty.
-    pub seeds: Vec<Server>,
+    /// The standalone server, or the servers that are asked where the masters are. Never empty.
+    pub seeds: Vec<RedisServer>,
     pub tls: bool,
     pub login: Login,
 }
@@ -33,7 +34,7 @@ pub struct RedisUrl {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Deployment {
     Standalone,
-    /// With the name that the sentinels know the master by, and the login for the sentinels themselves.
+    /// Holds the name by which the sentinels know the master, and the login for the sentinels themselves.
     Sentinel(String, Login),
     Cluster,
 }
@@ -46,27 +47,27 @@ pub struct Login {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Server {
+pub struct RedisServer {
     /// A name, or an IP address without brackets.
     pub host: String,
     pub port: u16,
 }
 
-impl fmt::Display for Server {
+impl fmt::Display for RedisServer {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Server { host, port } = self;
+        let RedisServer { host, port } = self;
         if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
     }
 }
 
-impl Server {
-    fn of(url: &Url, default_port: u16) -> Option<Server> {
+impl RedisServer {
+    fn of(url: &Url, default_port: u16) -> Option<RedisServer> {
         let host = match url.host()? {
             Host::Ipv6(address) => address.to_string(),
             Host::Domain(name) if name.contains(',') => return None,
             host => host.to_string(),
         };
-        Some(Server { host, port: url.port().unwrap_or(default_port) })
+        Some(RedisServer { host, port: url.port().unwrap_or(default_port) })
     }
 }
 
@@ -94,14 +95,14 @@ impl FromText for RedisUrl {
             return Err(ENCODE.into());
         }
         let port = if kind == "sentinel" { 26379 } else { 6379 };
-        let mut seeds = vec![Server::of(&url, port).ok_or(FORM)?];
+        let mut seeds = vec![RedisServer::of(&url, port).ok_or(FORM)?];
         let [mut name, mut user, mut password] = [const { String::new() }; 3];
         // A plus sign in a password is not a space.
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         for pair in url.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty()) {
             match (kind, pair.split_once('=').map(|(key, value)| (key, decode(value)))) {
                 ("cluster" | "sentinel", Some(("node", node))) => {
-                    let node = Url::parse(&format!("redis://{node}")).ok().and_then(|url| Server::of(&url, port));
+                    let node = Url::parse(&format!("redis://{node}")).ok().and_then(|url| RedisServer::of(&url, port));
                     seeds.push(node.ok_or("expected node=HOST:PORT")?);
                 }
                 ("sentinel", Some(("sentinelServiceName", value))) => name = value,
@@ -182,7 +183,7 @@ mod tests {
     fn sentinel_url_keeps_both_logins_and_all_seeds() {
         let text = "rediss-sentinel://app:p%2Fw@one/3?sentinelServiceName=main&node=[::1]:7&sentinelPassword=a+b";
         let url = RedisUrl::from_text(text).unwrap();
-        assert_eq!(Vec::from_iter(url.seeds.iter().map(Server::to_string)), ["one:26379", "[::1]:7"]);
+        assert_eq!(Vec::from_iter(url.seeds.iter().map(RedisServer::to_string)), ["one:26379", "[::1]:7"]);
         assert_eq!(url.login, Login::new("app", "p/w", Some(3)).unwrap());
         assert_eq!(url.deployment, Deployment::Sentinel("main".into(), Login::new("", "a+b", None).unwrap()));
         assert!(url.tls);

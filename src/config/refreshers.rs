@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::error::{At, Invalid};
 use super::origin::header_map;
 use super::routes::CacheMethod;
-use super::values::Text;
+use super::text::Text;
 use crate::policy::{
     Cookie, CookieClass, HeaderClass, Job, Priority, RequestFlags, Route, Router, Url, UrlError, expand_ranges,
 };
@@ -50,7 +50,7 @@ pub struct Schedule {
     body: Option<Text<String>>,
 }
 
-/// The jobs for URLs that may hold ranges. The error has the position of the URL at fault.
+/// Makes a job for each URL, after expanding ranges. An error comes with the index of the URL that caused it.
 pub fn jobs_for(
     urls: &[String],
     headers: &[(HeaderName, HeaderValue)],

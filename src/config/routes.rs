@@ -9,12 +9,14 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
+use super::databases::DatabaseConfig;
 use super::error::{At, Invalid};
-use super::params::PathParam;
+use super::params::{PathParam, kind_of};
 use super::rate_limits::RateLimits;
 use super::schema;
 use super::sql::{QueryParams, SqlSettings};
-use super::values::{CookiePattern, FromText, HeaderPattern, Text, cookie_list, header_list, variant};
+use super::text::{FromText, Text};
+use super::values::{CookiePattern, HeaderPattern, cookie_list, header_list, variant};
 use crate::policy::tags::{self, Template};
 use crate::policy::{self, CredentialMode, Credentials, HeaderClass, KeyRules, NameList, Replicas, Route, Router};
 
@@ -50,7 +52,7 @@ pub struct Rules {
     /// Freshness of a 404, a 410 or an empty SQL result that states none. Default 10s on a route, else 0s.
     null_ttl: Option<Text<Duration>>,
     /// What clients get in place of the origin's answer for a null entry.
-    null_response: Option<NullResponse>,
+    null_response: Option<NullResponseSettings>,
     /// Lifetimes are shortened at random by up to this share. Default 10%.
     jitter: Option<Text<f64>>,
     /// Renew an entry in use shortly before it expires. Default true.
@@ -87,8 +89,8 @@ struct Key {
 }
 
 impl Key {
-    /// Lays the lists that are given over those that `rules` has.
-    fn over(&self, rules: &mut KeyRules, credentials: &Credentials, at: &At) -> Result<(), Invalid> {
+    /// Replaces each list in `rules` that the file gives, and leaves the others as they were inherited.
+    fn apply_to(&self, rules: &mut KeyRules, credentials: &Credentials, at: &At) -> Result<(), Invalid> {
         set(&mut rules.version, &self.version);
         if let Some(patterns) = &self.ignore_query {
             rules.ignore_query = patterns.iter().map(|pattern| WildMatch::new(&pattern.0)).collect();
@@ -116,8 +118,8 @@ impl Key {
 }
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct NullResponse {
+#[serde(deny_unknown_fields, expecting = "struct NullResponse")]
+struct NullResponseSettings {
     /// Default 404.
     status: Option<Text<StatusCode>>,
     /// Default text/plain.
@@ -162,14 +164,14 @@ impl FromText for CredentialMode {
 }
 
 /// What routes take from the rest of the config.
-pub struct Shared<'a> {
+pub struct RouteContext<'a> {
     pub credential_headers: NameList,
     pub entry_size: usize,
     pub origin_host: Option<&'a str>,
-    pub databases: &'a [super::Database],
+    pub databases: &'a [DatabaseConfig],
 }
 
-pub fn validate(defaults: &Rules, listed: &[Rules], shared: &Shared) -> Result<(Vec<Route>, Router), Invalid> {
+pub fn validate(defaults: &Rules, listed: &[Rules], context: &RouteContext) -> Result<(Vec<Route>, Router), Invalid> {
     let at = At::key("defaults");
     let own = [("name", &defaults.name), ("path", &defaults.path), ("host", &defaults.host)]
         .map(|(key, value)| (key, value.is_some()));
@@ -183,12 +185,12 @@ pub fn validate(defaults: &Rules, listed: &[Rules], shared: &Shared) -> Result<(
         cache: true,
         jitter: 0.1,
         refresh_ahead: true,
-        credentials: Credentials { headers: shared.credential_headers.clone(), ..Default::default() },
-        entry_size: shared.entry_size,
-        any_host: shared.origin_host.is_some(),
+        credentials: Credentials { headers: context.credential_headers.clone(), ..Default::default() },
+        entry_size: context.entry_size,
+        any_host: context.origin_host.is_some(),
         ..Default::default()
     };
-    let unrouted = defaults.over(built_in, &at)?;
+    let unrouted = defaults.apply_to(built_in, &at)?;
     let inherited =
         Route { null_ttl: defaults.null_ttl.as_ref().map_or(Duration::from_secs(10), |ttl| ttl.0), ..unrouted.clone() };
 
@@ -196,11 +198,13 @@ pub fn validate(defaults: &Rules, listed: &[Rules], shared: &Shared) -> Result<(
     let mut routes = vec![unrouted];
     for (index, rules) in listed.iter().enumerate() {
         let at = At::key("routes").index(index);
-        let route = rules.over(rules.identify(inherited.clone(), &at)?, &at)?;
-        let route = rules.with_sql(route, shared, &at)?;
-        let futile = route.overrides && route.ttl.is_zero() && rules.overrides.is_some();
-        at.then("override")
-            .require(!futile, "needs a ttl to put in place of the origin's; use cache: false to store nothing")?;
+        let route = rules.apply_to(rules.apply_identity(inherited.clone(), &at)?, &at)?;
+        let route = rules.with_sql(route, context, &at)?;
+        let has_no_effect = route.overrides && route.ttl.is_zero() && rules.overrides.is_some();
+        at.then("override").require(
+            !has_no_effect,
+            "needs a ttl to put in place of the origin's; use cache: false to store nothing",
+        )?;
         at.then("name")
             .require(rules.name.is_none() || names.insert(route.name.clone()), format!("`{}` is taken", route.name))?;
         routes.push(route);
@@ -212,7 +216,7 @@ pub fn validate(defaults: &Rules, listed: &[Rules], shared: &Shared) -> Result<(
             other => at.invalid(other),
         }
     })?;
-    Ok((routes.into_iter().map(|route| route.seal(shared.origin_host.unwrap_or_default())).collect(), router))
+    Ok((routes.into_iter().map(|route| route.seal(context.origin_host.unwrap_or_default())).collect(), router))
 }
 
 fn path_parameters(path: &str) -> Vec<String> {
@@ -234,11 +238,11 @@ impl Rules {
         self.sql.is_some()
     }
 
-    fn with_sql(&self, route: Route, shared: &Shared, at: &At) -> Result<Route, Invalid> {
+    fn with_sql(&self, route: Route, context: &RouteContext, at: &At) -> Result<Route, Invalid> {
         let Some(sql) = &self.sql else {
             return at.then("query").require(self.query.is_empty(), "needs sql on the same route").map(|()| route);
         };
-        let futile = [
+        let has_no_effect = [
             ("cache", self.cache.as_ref().is_some_and(|cache| !cache.0)),
             ("cache_methods", self.cache_methods.is_some()),
             ("override", self.overrides.is_some()),
@@ -247,15 +251,15 @@ impl Rules {
             ("purge_on_write", self.purge_on_write.is_some()),
             ("key", self.key.names_any()),
         ];
-        for (key, given) in futile {
+        for (key, given) in has_no_effect {
             let cause = "does not apply to an SQL route, which caches one answer for all clients and takes no writes";
             at.then(key).require(!given, cause)?;
         }
-        sql.apply(route, &self.query, shared.databases, at)
+        sql.apply(route, &self.query, context.databases, at)
     }
 
-    /// Applies the keys that only a route has.
-    fn identify(&self, mut route: Route, at: &At) -> Result<Route, Invalid> {
+    /// Applies the keys that `defaults` cannot have: `path`, `host`, `name` and `params`.
+    fn apply_identity(&self, mut route: Route, at: &At) -> Result<Route, Invalid> {
         route.path = self.path.as_ref().ok_or_else(|| at.then("path").invalid("is required"))?.0.clone();
         at.then("path").require(route.path.starts_with('/'), "must start with /")?;
         at.then("path")
@@ -274,13 +278,13 @@ impl Rules {
             at.then("params")
                 .then(name)
                 .require(path_parameters(&route.path).contains(name), format!("the path has no {{{name}}}"))?;
-            route.params.push((name.clone(), param.kind()));
+            route.params.push((name.clone(), kind_of(param)));
         }
         Ok(route)
     }
 
-    /// Lays the rules that are given over those that `route` has.
-    fn over(&self, mut route: Route, at: &At) -> Result<Route, Invalid> {
+    /// Replaces each rule of `route` that the file gives, and leaves the others as they were inherited.
+    fn apply_to(&self, mut route: Route, at: &At) -> Result<Route, Invalid> {
         set(&mut route.cache, &self.cache);
         set(&mut route.ttl, &self.ttl);
         set(&mut route.overrides, &self.overrides);
@@ -301,7 +305,7 @@ impl Rules {
         if let Some(cookies) = &self.session_cookies {
             route.credentials.session_cookies = Some(cookie_list(cookies));
         }
-        self.key.over(&mut route.key, &route.credentials, &at.then("key"))?;
+        self.key.apply_to(&mut route.key, &route.credentials, &at.then("key"))?;
         if let Some(null) = &self.null_response {
             route.null_response = Some(policy::NullResponse {
                 status: null.status.as_ref().map_or(StatusCode::NOT_FOUND, |status| status.0),

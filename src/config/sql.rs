@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Database;
+use super::DatabaseConfig;
 use super::error::{At, Invalid};
 use super::params::NamedKind;
-use super::values::{FromText, ShortOrLong, Text};
+use super::text::{FromText, ShortOrLong, Text};
 use crate::policy::sql::{Dialect, Param, Query, Returns, Shape, Sql, Statement};
 use crate::policy::tags::{self, Template};
 use crate::policy::{Credentials, KeyRules, ParamKind, Route};
@@ -124,7 +124,7 @@ fn check_tags(templates: &[Template], params: &[Param], at: &At) -> Result<(), I
 }
 
 impl SqlSettings {
-    fn database<'a>(&self, databases: &'a [Database], at: At) -> Result<&'a Database, Invalid> {
+    fn database<'a>(&self, databases: &'a [DatabaseConfig], at: At) -> Result<&'a DatabaseConfig, Invalid> {
         match (&self.database, databases) {
             (Some(Text(name)), _) => {
                 let found = databases.iter().find(|database| database.name == *name);
@@ -140,7 +140,7 @@ impl SqlSettings {
         &self,
         mut route: Route,
         query: &QueryParams,
-        databases: &[Database],
+        databases: &[DatabaseConfig],
         at: &At,
     ) -> Result<Route, Invalid> {
         let own = at.then("sql");

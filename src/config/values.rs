@@ -1,186 +1,18 @@
-//! Values that are written as text, with `${NAME}` read from the environment.
+//! How each kind of single value is parsed, and what its JSON Schema is.
 
-use std::borrow::Cow;
-use std::fmt;
-use std::marker::PhantomData;
-use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use http::header::{HeaderName, HeaderValue};
 use ipnet::IpNet;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
+use schemars::{Schema, SchemaGenerator, json_schema};
+use serde::de;
 
 use super::schema;
+use super::text::{FromText, Text};
 use crate::policy::tags::Template;
 use crate::policy::{NameList, NamePattern, RateLimitBy, Replicas};
-
-pub trait FromText: Sized {
-    /// The error names the cause, and quotes the text only if it cannot be a secret.
-    fn from_text(text: &str) -> Result<Self, String>;
-
-    /// What an editor accepts and offers. YAML gives plain text for a number or a boolean too.
-    fn schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": ["string", "number", "boolean"]})
-    }
-}
-
-/// A `T` parsed from a YAML scalar.
-#[derive(Clone, Debug, Default)]
-pub struct Text<T>(pub T);
-
-/// Replaces `${NAME}` and `${NAME:-fallback}`. `$${` stands for a plain `${`.
-fn expand(text: &str) -> Result<String, String> {
-    let (mut expanded, mut rest) = (String::new(), text);
-    while let Some((before, after)) = rest.split_once("${") {
-        expanded.push_str(before);
-        rest = after;
-        if before.ends_with('$') {
-            expanded.push('{');
-            continue;
-        }
-        let reference;
-        (reference, rest) = after.split_once('}').ok_or("${ has no closing }")?;
-        let (name, fallback) =
-            reference.split_once(":-").map_or((reference, None), |(name, fallback)| (name, Some(fallback)));
-        let value = std::env::var(name).ok().filter(|value| fallback.is_none() || !value.is_empty());
-        expanded.push_str(
-            value.as_deref().or(fallback).ok_or_else(|| format!("the environment variable {name} is not set"))?,
-        );
-    }
-    Ok(expanded + rest)
-}
-
-struct TextVisitor<T>(PhantomData<T>);
-
-impl<T: FromText> Visitor<'_> for TextVisitor<T> {
-    type Value = Text<T>;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a single value")
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Text<T>, E> {
-        expand(text).and_then(|text| T::from_text(&text)).map(Text).map_err(E::custom)
-    }
-}
-
-impl<'de, T: FromText> Deserialize<'de> for Text<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_str(TextVisitor(PhantomData))
-    }
-}
-
-impl<T: FromText> JsonSchema for Text<T> {
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn schema_name() -> Cow<'static, str> {
-        "Text".into()
-    }
-
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        T::schema(generator)
-    }
-}
-
-/// A setting with a short form that is one value and a long form that is a mapping.
-/// An untagged enum would lose the line and the cause of an error inside either.
-#[derive(Clone, Debug, JsonSchema)]
-#[serde(untagged)]
-#[schemars(inline, description = "", bound = "S: FromText, L: JsonSchema")]
-pub enum ShortOrLong<S, L> {
-    Short(Text<S>),
-    Long(L),
-}
-
-impl<'de, S: FromText, L: Deserialize<'de>> Deserialize<'de> for ShortOrLong<S, L> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Either<S, L>(PhantomData<(S, L)>);
-        impl<'de, S: FromText, L: Deserialize<'de>> Visitor<'de> for Either<S, L> {
-            type Value = ShortOrLong<S, L>;
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("text or a mapping")
-            }
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
-                TextVisitor(PhantomData).visit_str(text).map(ShortOrLong::Short)
-            }
-            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
-                L::deserialize(de::value::MapAccessDeserializer::new(map)).map(ShortOrLong::Long)
-            }
-        }
-        deserializer.deserialize_any(Either(PhantomData))
-    }
-}
-
-/// Text that `Debug` does not show.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Secret(String);
-
-impl Secret {
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("<secret>")
-    }
-}
-
-impl Secret {
-    /// Whether these headers hold it as a bearer token.
-    pub fn is_borne_by(&self, headers: &http::HeaderMap) -> bool {
-        let given =
-            headers.get(http::header::AUTHORIZATION).and_then(|it| it.as_bytes().split_at_checked("Bearer ".len()));
-        // BLAKE3's hashes compare in constant time, and hide the token's length too.
-        given.is_some_and(|(scheme, given)| {
-            scheme.eq_ignore_ascii_case(b"Bearer ")
-                && blake3::hash(given.trim_ascii()) == blake3::hash(self.0.as_bytes())
-        })
-    }
-}
-
-impl FromText for Secret {
-    /// Trims, since a secret made with `echo` ends in a newline.
-    fn from_text(text: &str) -> Result<Self, String> {
-        Some(Secret(text.trim().into())).filter(|secret| !secret.0.is_empty()).ok_or("is empty".into())
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Address {
-    Tcp(SocketAddr),
-    Unix(PathBuf),
-}
-
-impl FromText for Address {
-    fn from_text(text: &str) -> Result<Self, String> {
-        match text.strip_prefix("unix:") {
-            Some(path) if !path.is_empty() => Ok(Address::Unix(path.into())),
-            _ => text.replacen("localhost:", "127.0.0.1:", 1).parse().map(Address::Tcp).map_err(|_| {
-                format!("expected IP:PORT, such as 127.0.0.1:8080 or 0.0.0.0:8080, or unix:PATH, not `{text}`")
-            }),
-        }
-    }
-
-    fn schema(_: &mut SchemaGenerator) -> Schema {
-        schema::like(".+:[0-9]+|unix:.+", &["127.0.0.1:8080", "0.0.0.0:8080", "unix:/run/herdgate.sock"])
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Address::Tcp(address) => address.fmt(f),
-            Address::Unix(path) => write!(f, "unix:{}", path.display()),
-        }
-    }
-}
 
 impl FromText for String {
     fn from_text(text: &str) -> Result<Self, String> {
@@ -238,7 +70,7 @@ impl FromText for ByteSize {
     }
 }
 
-/// A percentage, as a share.
+/// A percentage, such as `10%`, which is read as a fraction from 0 to 1.
 impl FromText for f64 {
     fn from_text(text: &str) -> Result<Self, String> {
         let percent = text
@@ -355,7 +187,7 @@ impl FromText for RateLimitBy {
     }
 }
 
-/// Names in an enum that derives `Deserialize`.
+/// Parses the name of a variant of an enum that derives `Deserialize`.
 pub fn variant<T: de::DeserializeOwned>(text: &str) -> Result<T, String> {
     T::deserialize(de::value::StrDeserializer::<de::value::Error>::new(text)).map_err(|error| error.to_string())
 }

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::call::{Call, Reply};
-use crate::config::{self, Login, Server};
+use crate::config::{self, Login, RedisServer};
 use crate::tls;
 
 /// How long a server may take over anything that no client is waiting for.
@@ -36,7 +36,7 @@ impl Settings {
     }
 
     /// fred is never told of Cluster or Sentinel: one task would serve all masters, and stall with any of them.
-    fn for_server(&self, server: &Server) -> Config {
+    fn for_server(&self, server: &RedisServer) -> Config {
         Config {
             server: ServerConfig::new_centralized(server.host.as_str(), server.port),
             username: self.login.user.clone(),
@@ -106,7 +106,11 @@ pub struct Connection {
 
 impl Connection {
     /// `broken` is cancelled when the connection ends.
-    pub async fn open(settings: &Settings, server: &Server, broken: CancellationToken) -> Result<Connection, Fault> {
+    pub async fn open(
+        settings: &Settings,
+        server: &RedisServer,
+        broken: CancellationToken,
+    ) -> Result<Connection, Fault> {
         let connection = ConnectionConfig {
             tcp: TcpConfig { nodelay: Some(true), ..Default::default() },
             connection_timeout: PATIENCE,

@@ -12,7 +12,7 @@ use super::connection::{Connection, Fault, PATIENCE, Settings};
 use super::layout::Slots;
 use super::link::Link;
 use super::{Result, Unavailable};
-use crate::config::{Deployment, RedisUrl, Server};
+use crate::config::{Deployment, RedisServer, RedisUrl};
 
 /// A master that Sentinel has replaced goes on taking writes for some seconds, and gives no sign of it.
 const SENTINEL_ASKED_EVERY: Duration = Duration::from_secs(1);
@@ -28,8 +28,8 @@ struct Finder {
     settings: Settings,
     url: RedisUrl,
     /// Every server that the Cluster last named. The seeds are asked too, however long they have been gone.
-    known: Vec<Server>,
-    informant: Option<(Server, Connection)>,
+    known: Vec<RedisServer>,
+    informant: Option<(RedisServer, Connection)>,
 }
 
 pub async fn run(link: Arc<Link>, url: RedisUrl) {
@@ -94,7 +94,7 @@ impl Finder {
     }
 
     /// In an order that spreads a fleet over them, with masters that are down last.
-    fn candidates(&self) -> Vec<Server> {
+    fn candidates(&self) -> Vec<RedisServer> {
         let mut servers = [&self.url.seeds[..], &self.known].concat();
         servers.sort();
         servers.dedup();
@@ -104,7 +104,7 @@ impl Finder {
         servers
     }
 
-    async fn ask(&mut self, server: Server, connection: Connection) -> std::result::Result<Vec<Slots>, Fault> {
+    async fn ask(&mut self, server: RedisServer, connection: Connection) -> std::result::Result<Vec<Slots>, Fault> {
         let not_a = |kind: &str, fault| match fault {
             Fault::Refused(error) if error.starts_with("ERR") => {
                 Fault::Refused(format!("this is not a {kind}, as the URL says it is: {error}"))
@@ -131,11 +131,11 @@ impl Finder {
 
 fn named_master(reply: Reply) -> Result<Vec<Slots>> {
     let [host, port] = reply.array()?;
-    Ok(Slots::all_on(Server { host: host.parse()?, port: port.parse()? }))
+    Ok(Slots::all_on(RedisServer { host: host.parse()?, port: port.parse()? }))
 }
 
 /// The sorted slots, and all servers.
-fn cluster_slots(reply: Reply, asked: &Server) -> Result<(Vec<Slots>, Vec<Server>)> {
+fn cluster_slots(reply: Reply, asked: &RedisServer) -> Result<(Vec<Slots>, Vec<RedisServer>)> {
     let number = |reply: Option<&Reply>| u16::try_from(reply.ok_or(Unavailable)?.int()?).map_err(|_| Unavailable);
     let (mut slots, mut known) = (Vec::new(), Vec::new());
     for row in reply.list()? {
@@ -146,7 +146,7 @@ fn cluster_slots(reply: Reply, asked: &Server) -> Result<(Vec<Slots>, Vec<Server
             let node = node.list()?;
             // A server that does not know its own address is where it was reached.
             let host = node.first().and_then(|host| host.text().ok()).filter(|host| !matches!(*host, "" | "?"));
-            known.push(Server { host: host.unwrap_or(&asked.host).into(), port: number(node.get(1))? });
+            known.push(RedisServer { host: host.unwrap_or(&asked.host).into(), port: number(node.get(1))? });
         }
         slots.push(Slots { range, server: known.get(master).ok_or(Unavailable)?.clone() });
     }

@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::keys::Keys;
 use super::master::{Master, Shared};
-use crate::config::Server;
+use crate::config::RedisServer;
 
 /// Enough for the tags to reach every slot.
 const MOST_TAGS: u32 = 1 << 20;
@@ -17,11 +17,11 @@ const MOST_TAGS: u32 = 1 << 20;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Slots {
     pub range: RangeInclusive<u16>,
-    pub server: Server,
+    pub server: RedisServer,
 }
 
 impl Slots {
-    pub fn all_on(server: Server) -> Vec<Slots> {
+    pub fn all_on(server: RedisServer) -> Vec<Slots> {
         vec![Slots { range: 0..=16383, server }]
     }
 }
@@ -70,7 +70,7 @@ impl Layout {
         Layout { slots, owners, seats }
     }
 
-    fn seat(&self, server: &Server, tag: u32, shared: &Arc<Shared>) -> Seat {
+    fn seat(&self, server: &RedisServer, tag: u32, shared: &Arc<Shared>) -> Seat {
         if let Some(seat) = self.seats.iter().find(|seat| seat.master.server == *server) {
             seat.master.tag.store(tag, Relaxed);
             return Seat { tag, ..seat.clone() };

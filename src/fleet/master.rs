@@ -18,7 +18,7 @@ use super::checks::{self, Mark};
 use super::connection::{Connection, Fault, PATIENCE, Settings};
 use super::keys::Keys;
 use super::notice::Notice;
-use crate::config::{self, Deployment, Server};
+use crate::config::{self, Deployment, RedisServer};
 use crate::metrics::METRICS;
 use crate::policy::Id;
 
@@ -84,7 +84,7 @@ impl Shared {
 /// Why a call has no reply.
 pub enum Missed {
     Unavailable,
-    Moved(Server),
+    Moved(RedisServer),
     /// Its slot is partly here and partly on another master.
     Moving,
 }
@@ -94,7 +94,7 @@ impl Missed {
         match error.split(' ').collect::<Vec<_>>()[..] {
             ["MOVED", _, server] => {
                 let (host, port) = server.rsplit_once(':')?;
-                Some(Missed::Moved(Server { host: host.into(), port: port.parse().ok()? }))
+                Some(Missed::Moved(RedisServer { host: host.into(), port: port.parse().ok()? }))
             }
             ["ASK" | "TRYAGAIN", ..] => Some(Missed::Moving),
             _ => None,
@@ -103,7 +103,7 @@ impl Missed {
 }
 
 pub struct Master {
-    pub server: Server,
+    pub server: RedisServer,
     pub tag: AtomicU32,
     shared: Arc<Shared>,
     session: ArcSwapOption<Session>,
@@ -136,7 +136,7 @@ impl Drop for SessionGuard<'_> {
 }
 
 impl Master {
-    pub fn new(server: Server, tag: u32, shared: Arc<Shared>) -> Master {
+    pub fn new(server: RedisServer, tag: u32, shared: Arc<Shared>) -> Master {
         Master {
             server,
             tag: tag.into(),

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::config::Server;
+use crate::config::RedisServer;
 use crate::events::{self, Kind};
 
 /// A fault that nobody clears, such as a full server's refusal, is over when it has not recurred for this long.
@@ -14,7 +14,7 @@ const CURRENT_FOR: Duration = Duration::from_secs(15);
 pub struct Notice(Mutex<Option<(String, Instant)>>);
 
 impl Notice {
-    pub fn report(&self, server: &Server, cause: impl std::fmt::Display) {
+    pub fn report(&self, server: &RedisServer, cause: impl std::fmt::Display) {
         let text = format!("{server}: {cause}");
         let previous = self.0.lock().replace((text.clone(), Instant::now()));
         if previous.is_none_or(|(previous, when)| previous != text || when.elapsed() > CURRENT_FOR) {

@@ -37,7 +37,7 @@ const PLAIN_TEXT: HeaderValue = HeaderValue::from_static("text/plain; charset=ut
 
 /// A pool. It connects when it is first asked.
 pub struct Database {
-    pub settings: config::Database,
+    pub settings: config::DatabaseConfig,
     driver: Driver,
 }
 
@@ -93,7 +93,7 @@ impl From<Error> for Fault {
 }
 
 impl Database {
-    pub fn new(settings: config::Database) -> anyhow::Result<Database> {
+    pub fn new(settings: config::DatabaseConfig) -> anyhow::Result<Database> {
         let driver = match &settings.server {
             DatabaseUrl::Postgres(server) => Driver::Postgres(postgres::Postgres::new(server, &settings)?.into()),
             DatabaseUrl::MySql(server) => Driver::MySql(mysql::MySql::new(server, &settings)?),

@@ -78,7 +78,7 @@ fn array(param: &Param, values: &[String]) -> Value {
 }
 
 impl MySql {
-    pub fn new(server: &Opts, settings: &config::Database) -> anyhow::Result<MySql> {
+    pub fn new(server: &Opts, settings: &config::DatabaseConfig) -> anyhow::Result<MySql> {
         let mut ssl = None;
         if settings.tls == Tls::Verified {
             let roots = tls::certificates(settings.ca_file.as_deref())?.into_iter().map(|root| root.to_vec().into());

@@ -65,7 +65,7 @@ impl Drop for Busy {
 }
 
 impl Postgres {
-    pub fn new(server: &Config, settings: &config::Database) -> anyhow::Result<Postgres> {
+    pub fn new(server: &Config, settings: &config::DatabaseConfig) -> anyhow::Result<Postgres> {
         let mut config = server.clone();
         config.keepalives_idle(server.get_keepalives_idle().min(KEEPALIVE));
         config.application_name(server.get_application_name().unwrap_or("herdgate"));

@@ -8,10 +8,10 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::config::{Database, Tls};
+use crate::config::{DatabaseConfig, Tls};
 use crate::tls;
 
-pub fn connector(settings: &Database) -> anyhow::Result<MakeRustlsConnect> {
+pub fn connector(settings: &DatabaseConfig) -> anyhow::Result<MakeRustlsConnect> {
     let verified = settings.tls == Tls::Verified;
     let mut config =
         tls::client(if verified { tls::roots(settings.ca_file.as_deref())? } else { RootCertStore::empty() })?;

@@ -32,7 +32,7 @@ fn every_choice_that_it_offers_passes_the_check() {
         ("Rules/properties/params", "params: {id: CHOICE}", "uuid"),
         ("Rules/properties/replicas", "replicas: CHOICE", "auto"),
         ("Rules/properties/ttl", "ttl: CHOICE", "30s"),
-        ("RateLimit/properties/by", "rate_limit: {by: 'CHOICE', windows: [{max: 1, per: 1s}]}", "ip"),
+        ("RateLimitSettings/properties/by", "rate_limit: {by: 'CHOICE', windows: [{max: 1, per: 1s}]}", "ip"),
     ] {
         let choices = choices(&schema, schema["definitions"].pointer(&format!("/{key}")).unwrap());
         assert!(choices.iter().any(|choice| choice == expected), "{key}: {choices:?}");
