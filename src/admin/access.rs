@@ -6,27 +6,29 @@ use http::StatusCode;
 use http::header::{self, HeaderMap};
 use http::uri::Authority;
 
-use super::Refused;
+use super::response::ApiError;
 use crate::config::{Address, Secret};
 use crate::policy::fields;
 
-pub fn check(headers: &HeaderMap, token: Option<&Secret>, bound: &Address) -> Result<(), Refused> {
+pub fn check(headers: &HeaderMap, token: Option<&Secret>, bound: &Address) -> Result<(), ApiError> {
     match token {
         Some(token) if token.is_borne_by(headers) => Ok(()),
         Some(_) => {
-            Err(Refused(StatusCode::UNAUTHORIZED, "send the admin token as `Authorization: Bearer TOKEN`".into()))
+            Err(ApiError(StatusCode::UNAUTHORIZED, "send the admin token as `Authorization: Bearer TOKEN`".into()))
         }
-        None => check_local(headers, bound).map_err(|cause| Refused(StatusCode::FORBIDDEN, cause.into())),
+        None => check_local(headers, bound).map_err(|cause| ApiError(StatusCode::FORBIDDEN, cause.into())),
     }
 }
 
-/// The peer's address proves nothing: a service mesh makes remote peers look local.
+/// Without a token, only this machine may ask. The peer's address is not used for that, because a service mesh makes
+/// remote peers look local.
 fn check_local(headers: &HeaderMap, bound: &Address) -> Result<(), &'static str> {
     let Address::Tcp(address) = bound else { return Ok(()) };
     if !address.ip().is_loopback() {
         return Err("the admin listener is not bound to loopback, so it needs admin.token");
     }
-    // A page can point a name of its own at 127.0.0.1, and is then of the same origin as this API.
+    // This stops DNS rebinding: a web page can point its own name at 127.0.0.1, and the browser then treats this API as
+    // part of that page's site.
     let host = fields::bytes(headers, header::HOST);
     let is_loopback = |host: Authority| {
         host.host().eq_ignore_ascii_case("localhost")

@@ -10,21 +10,15 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::rankings::LONGEST_WINDOW;
-use super::{Admin, Answer, Refused, bad_request, ok};
+use super::input::{LONGEST_PAGE, page_size};
+use super::rankings::{LONGEST_WINDOW, Rankings};
+use super::response::{ApiError, ApiResult, bad_request, ok};
 use crate::clock;
 use crate::fleet::Replica;
 use crate::policy::stored::Summary;
 use crate::policy::{Id, Selector, Time};
+use crate::proxy::Proxy;
 use crate::purge::PurgeRequest;
-
-const LONGEST_PAGE: usize = 1000;
-
-pub fn page_size(limit: Option<usize>) -> Result<usize, Refused> {
-    Some(limit.unwrap_or(100))
-        .filter(|limit| (1..=LONGEST_PAGE).contains(limit))
-        .ok_or_else(|| bad_request(format!("limit: must be from 1 to {LONGEST_PAGE}")))
-}
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -43,14 +37,24 @@ pub struct TagsQuery {
 }
 
 /// The number of tags, and the largest with their entry counts.
-type Counted = (usize, Vec<(String, u64)>);
+type TagCounts = (usize, Vec<(String, u64)>);
 
-/// The last count, and until when it is reused. Counting reads every entry's summary, so a large one is made seldom.
-#[derive(Default)]
-pub struct TagCounts(Mutex<Option<(Arc<Counted>, Instant)>>);
+/// The last count, and the time until which it is reused. Counting reads the summary of every entry, so a large cache
+/// is counted less often.
+type LastTagCounts = Mutex<Option<(Arc<TagCounts>, Instant)>>;
 
-impl Admin {
-    pub(super) async fn entries(&self, query: EntriesQuery) -> Answer {
+pub struct Listings {
+    proxy: Arc<Proxy>,
+    rankings: Arc<Rankings>,
+    tags: LastTagCounts,
+}
+
+impl Listings {
+    pub fn new(proxy: Arc<Proxy>, rankings: Arc<Rankings>) -> Listings {
+        Listings { proxy, rankings, tags: Mutex::default() }
+    }
+
+    pub(super) async fn entries(&self, query: EntriesQuery) -> ApiResult {
         let limit = page_size(query.limit)?;
         let after = query
             .cursor
@@ -75,7 +79,7 @@ impl Admin {
         let (total, page) = self.proxy.purger.fold(selectors, Default::default(), keep).await?;
         let next = page.keys().nth(limit - 1).filter(|_| page.len() > limit).map(Id::to_string);
         let mut hits = HashMap::new();
-        for (ranked, count) in self.ranked(LONGEST_WINDOW).await? {
+        for (ranked, count) in self.rankings.ranked(LONGEST_WINDOW).await? {
             *hits.entry(ranked.url).or_insert(0) += count;
         }
         let mut entries = Vec::new();
@@ -96,11 +100,11 @@ impl Admin {
         entry
     }
 
-    pub(super) async fn tags(&self, query: TagsQuery) -> Answer {
+    pub(super) async fn tags(&self, query: TagsQuery) -> ApiResult {
         let limit = page_size(query.limit)?;
         let (total, counts) = &*self.count_tags().await?;
         let mut hits = HashMap::new();
-        for (ranked, count) in self.ranked(LONGEST_WINDOW).await? {
+        for (ranked, count) in self.rankings.ranked(LONGEST_WINDOW).await? {
             ranked.tags.into_iter().for_each(|tag| *hits.entry(tag).or_insert(0) += count);
         }
         let tags = counts
@@ -110,8 +114,8 @@ impl Admin {
         ok(&json!({"total": total, "tags": Vec::from_iter(tags)}))
     }
 
-    async fn count_tags(&self) -> Result<Arc<Counted>, Refused> {
-        let mut last = self.tags.0.lock().await;
+    async fn count_tags(&self) -> Result<Arc<TagCounts>, ApiError> {
+        let mut last = self.tags.lock().await;
         if let Some((counted, _)) = last.as_ref().filter(|(_, until)| Instant::now() < *until) {
             return Ok(counted.clone());
         }

@@ -12,11 +12,11 @@ use http::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Admin, Answer, Refused, bad_request, ok};
+use super::response::{ApiError, ApiResult, bad_request, ok};
 use crate::clock;
 use crate::fill::{Cause, LiveConfig, LiveRoute, Order, Resolved};
 use crate::policy::{Entry, Job, Read, Refusal, Request, Route, Scope, State, Url, is_failure};
-use crate::proxy::is_purge;
+use crate::proxy::{Proxy, is_purge};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -41,7 +41,7 @@ struct Explanation {
 }
 
 impl Question {
-    fn request(&self) -> Result<Request, Refused> {
+    fn request(&self) -> Result<Request, ApiError> {
         let url: Url = self.url.parse().map_err(|error| bad_request(format!("url: {error}")))?;
         let header = |(name, value): &(String, String)| {
             Some((HeaderName::try_from(name.trim()).ok()?, HeaderValue::try_from(value.trim()).ok()?))
@@ -138,8 +138,12 @@ fn advice(refusal: Refusal, status: StatusCode, route: &Route) -> Option<String>
     })
 }
 
-impl Admin {
-    pub(super) async fn explain(&self, question: Question) -> Answer {
+pub struct Explainer {
+    pub proxy: Arc<Proxy>,
+}
+
+impl Explainer {
+    pub(super) async fn explain(&self, question: Question) -> ApiResult {
         let (site, mut request) = (self.proxy.cache.site.load_full(), question.request()?);
         let Resolved { lane, mut flags, unfit } = site.resolve(&mut request, !question.body.is_empty());
         let route = &lane.route;

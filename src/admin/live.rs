@@ -8,16 +8,17 @@ use http::header::{self, HeaderMap};
 use http::{Response, StatusCode};
 use http_body_util::StreamBody;
 use hyper::body::Frame;
+use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::{json, respond};
+use super::response::{json, respond};
 use crate::body::Body;
 use crate::events;
 use crate::policy::fields;
 
-/// Listeners poll, so that recording an event never wakes anyone.
+/// Each stream polls for events, so that recording an event never has to wake a task.
 const POLL: Duration = Duration::from_millis(100);
-/// A comment this often keeps proxies from closing a quiet stream.
+/// After this many polls without an event, the stream sends a comment, so that proxies do not close it as idle.
 const QUIET_POLLS: u32 = 150;
 
 pub fn events(headers: &HeaderMap, stopping: CancellationToken) -> Response<Body> {

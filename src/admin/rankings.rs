@@ -8,33 +8,35 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::entries::page_size;
-use super::{Admin, Answer, bad_request, ok};
+use super::input::page_size;
+use super::response::{ApiResult, bad_request, ok};
 use crate::clock;
 use crate::fleet::RANKED_PER_MINUTE;
 use crate::machine::Unavailable;
 use crate::policy::Descriptor;
+use crate::proxy::Proxy;
 
 pub const LONGEST_WINDOW: Duration = Duration::from_secs(3600);
 const GATHERED_EVERY: Duration = Duration::from_secs(1);
-/// The busiest URLs of each report. Redis's share of the work then does not grow with the number of entries.
+/// A report holds only this many of the busiest URLs, so that the work for Redis does not grow with the number of
+/// entries.
 const REPORTED: usize = 200;
 /// The bytes that this node's own counts may take for one minute.
 const BYTES_PER_MINUTE: usize = 96 * 1024;
 
 /// What hits are counted under. Its JSON is the member of a sorted set in Redis.
 #[derive(Serialize, Deserialize)]
-pub struct Ranked {
+pub struct RankedUrl {
     pub url: String,
     pub route: String,
     pub tags: Vec<String>,
 }
 
-type Counts = HashMap<String, u64>;
+type HitCounts = HashMap<String, u64>;
 
-/// The counts that no fleet has taken, by minute.
+/// The hit counts that are not in Redis, by minute. A node keeps them when it has no Redis or cannot reach it.
 #[derive(Default)]
-pub struct Rankings(Mutex<BTreeMap<i64, Counts>>);
+struct LocalHits(Mutex<BTreeMap<i64, HitCounts>>);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -56,7 +58,7 @@ fn minute() -> i64 {
     clock::unix_ms() / 60_000
 }
 
-impl Rankings {
+impl LocalHits {
     fn add(&self, hits: Vec<(String, u64)>) {
         let mut minutes = self.0.lock();
         minutes.retain(|&kept, _| kept >= minute() - LONGEST_WINDOW.as_secs() as i64 / 60);
@@ -71,9 +73,18 @@ impl Rankings {
     }
 }
 
-impl Admin {
+pub struct Rankings {
+    proxy: Arc<Proxy>,
+    local: LocalHits,
+}
+
+impl Rankings {
+    pub fn new(proxy: Arc<Proxy>) -> Rankings {
+        Rankings { proxy, local: LocalHits::default() }
+    }
+
     /// Runs until it is dropped.
-    pub async fn gather_hits(self: Arc<Admin>) {
+    pub async fn gather_hits(&self) {
         loop {
             // In a large fleet each node reports less often, so that together they report about 20 times a second.
             let nodes = self.proxy.cache.fleet().map_or(1, |fleet| fleet.size());
@@ -91,7 +102,7 @@ impl Admin {
             .for_each(|(descriptor, count)| *counts.entry(descriptor).or_default() += u64::from(count));
         let named = busiest(counts, REPORTED).into_iter().filter_map(|(descriptor, count)| {
             let descriptor = Descriptor::decode(&descriptor)?;
-            let ranked = Ranked {
+            let ranked = RankedUrl {
                 url: descriptor.url(),
                 route: descriptor.route.into(),
                 tags: descriptor.tags.iter().map(|&tag| tag.into()).collect(),
@@ -102,17 +113,17 @@ impl Admin {
         match self.proxy.cache.fleet() {
             _ if hits.is_empty() => {}
             Some(fleet) if fleet.add_hits(&hits).await.is_ok() => {}
-            _ => self.rankings.add(hits),
+            _ => self.local.add(hits),
         }
     }
 
     /// The counts of a window, the highest first.
-    pub(super) async fn ranked(&self, window: Duration) -> Result<Vec<(Ranked, u64)>, Unavailable> {
+    pub(super) async fn ranked(&self, window: Duration) -> Result<Vec<(RankedUrl, u64)>, Unavailable> {
         self.report_hits().await;
         let minutes = window.as_secs().div_ceil(60) as i64;
-        let mut counts = Counts::new();
+        let mut counts = HitCounts::new();
         let mut add = |name: &str, count| *counts.entry(name.into()).or_default() += count;
-        self.rankings
+        self.local
             .0
             .lock()
             .range(minute() - minutes..)
@@ -127,7 +138,7 @@ impl Admin {
             .collect())
     }
 
-    pub(super) async fn top(&self, query: TopQuery) -> Answer {
+    pub(super) async fn top(&self, query: TopQuery) -> ApiResult {
         let window = humantime::parse_duration(query.window.as_deref().unwrap_or("5m"))
             .ok()
             .filter(|window| !window.is_zero() && *window <= LONGEST_WINDOW);
@@ -137,9 +148,9 @@ impl Admin {
             query.route.as_ref().is_none_or(|route| *route == ranked.route)
                 && query.tag.as_ref().is_none_or(|tag| ranked.tags.contains(tag))
         });
-        let entries = wanted
-            .take(limit)
-            .map(|(Ranked { url, route, tags }, hits)| json!({"url": url, "route": route, "tags": tags, "hits": hits}));
+        let entries = wanted.take(limit).map(
+            |(RankedUrl { url, route, tags }, hits)| json!({"url": url, "route": route, "tags": tags, "hits": hits}),
+        );
         ok(&json!({"entries": Vec::from_iter(entries)}))
     }
 }
