@@ -3,8 +3,11 @@
 mod change;
 mod client;
 mod demo;
+mod error;
 mod inspect;
+mod logging;
 mod output;
+mod process;
 mod serve;
 
 use std::process::ExitCode;
@@ -12,6 +15,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::{Config, Source};
+use error::CommandError;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -30,7 +34,7 @@ Exit codes: 0 done, 1 failed, 2 bad arguments or config, 3 a purge that some nod
 #[command(version, args_conflicts_with_subcommands = true, after_help = EXAMPLES)]
 struct Cli {
     #[command(flatten)]
-    serve: serve::Serve,
+    serve: serve::ServeCommand,
     #[command(subcommand)]
     command: Option<Command>,
 }
@@ -38,19 +42,19 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Send a herd at a slow built-in origin, without and with the proxy, then keep serving
-    Demo(demo::Demo),
+    Demo(demo::DemoCommand),
     /// Validate a config: exits 0, or 2 with the file, line, key and cause
     Check(Source),
     /// Say why a URL is or is not cached
-    Explain(inspect::Explain),
+    Explain(inspect::ExplainCommand),
     /// Purge entries on every node, by URL, prefix or tag
-    Purge(change::Purge),
+    Purge(change::PurgeCommand),
     /// Queue URLs to be fetched again
-    Refresh(change::Refresh),
+    Refresh(change::RefreshCommand),
     /// List what is cached
-    Entries(inspect::Entries),
+    Entries(inspect::EntriesCommand),
     /// List the most requested entries
-    Top(inspect::Top),
+    Top(inspect::TopCommand),
     /// Print the JSON Schema of the config file, for editors
     Schema,
     /// Print a shell's completion script
@@ -58,40 +62,18 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// Why the program stops early.
-enum Failed {
-    /// Exit 1.
-    Runtime(anyhow::Error),
-    /// Exit 2: the config or the arguments are wrong.
-    Usage(anyhow::Error),
-    /// Exit 3: a purge is logged, and these nodes may still serve what it names.
-    Unconfirmed(Vec<String>),
-}
-
-impl<E: Into<anyhow::Error>> From<E> for Failed {
-    fn from(error: E) -> Failed {
-        Failed::Runtime(error.into())
-    }
-}
-
-impl Failed {
-    fn usage(error: impl Into<anyhow::Error>) -> Failed {
-        Failed::Usage(error.into())
-    }
-}
-
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let result = serve::runtime().map_err(Failed::from).and_then(|runtime| {
+    let result = process::runtime().map_err(CommandError::from).and_then(|runtime| {
         let result = runtime.block_on(run(cli));
         runtime.shutdown_background();
         result
     });
     let (code, cause) = match result {
         Ok(()) => return ExitCode::SUCCESS,
-        Err(Failed::Runtime(error)) => (1, format!("{error:#}")),
-        Err(Failed::Usage(error)) => (2, format!("{error:#}")),
-        Err(Failed::Unconfirmed(nodes)) => {
+        Err(CommandError::Runtime(error)) => (1, format!("{error:#}")),
+        Err(CommandError::Usage(error)) => (2, format!("{error:#}")),
+        Err(CommandError::Unconfirmed(nodes)) => {
             (3, format!("not confirmed by {}; the purge is logged, and applied there on return", nodes.join(", ")))
         }
     };
@@ -99,7 +81,7 @@ pub fn main() -> ExitCode {
     ExitCode::from(code)
 }
 
-async fn run(cli: Cli) -> Result<(), Failed> {
+async fn run(cli: Cli) -> Result<(), CommandError> {
     match cli.command {
         None => cli.serve.run().await,
         Some(Command::Demo(demo)) => demo.run().await,

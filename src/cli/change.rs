@@ -4,8 +4,8 @@ use clap::ArgGroup;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::Failed;
-use super::client::Connection;
+use super::client::ConnectionArgs;
+use super::error::CommandError;
 use super::output::{counted, print};
 use crate::purge::PurgeRequest;
 
@@ -21,7 +21,7 @@ Examples:
   herdgate purge --tag catalog --soft --refresh
   herdgate purge --all-tag catalog --all-tag lang:de"
 )]
-pub struct Purge {
+pub struct PurgeCommand {
     /// URLs, each with all its variants; a bare path means every host
     #[arg(value_name = "URL", group = "selector")]
     urls: Vec<String>,
@@ -47,25 +47,36 @@ pub struct Purge {
     #[arg(short = 'n', long)]
     dry_run: bool,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionArgs,
 }
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Purged {
+enum PurgeOutput {
     Done { confirmed: Vec<String>, unconfirmed: Vec<String>, queued: Option<u64> },
     Counted { entries: u64 },
 }
 
-impl Purge {
-    pub async fn run(self) -> Result<(), Failed> {
-        let Purge { urls, prefix: prefixes, tag: tags, all_tag: all_tags, everything, soft, refresh, dry_run, .. } =
-            self;
+impl PurgeCommand {
+    pub async fn run(self) -> Result<(), CommandError> {
+        let PurgeCommand {
+            urls,
+            prefix: prefixes,
+            tag: tags,
+            all_tag: all_tags,
+            everything,
+            soft,
+            refresh,
+            dry_run,
+            ..
+        } = self;
         let request = PurgeRequest { urls, prefixes, tags, all_tags, everything, soft, refresh, dry_run };
         let client = self.connection.open()?;
         let purged = client.show(&client.post("/purge", &request).await?, |purged| match purged {
-            Purged::Counted { entries } => print(&format!("{} would be purged", counted(*entries, "entry", "entries"))),
-            Purged::Done { confirmed, unconfirmed, queued } => {
+            PurgeOutput::Counted { entries } => {
+                print(&format!("{} would be purged", counted(*entries, "entry", "entries")))
+            }
+            PurgeOutput::Done { confirmed, unconfirmed, queued } => {
                 let verb = if soft { "marked stale" } else { "purged" };
                 let nodes = counted((confirmed.len() + unconfirmed.len()) as u64, "node", "nodes");
                 let share = if unconfirmed.is_empty() { String::new() } else { format!("{} of ", confirmed.len()) };
@@ -74,7 +85,9 @@ impl Purge {
             }
         })?;
         match purged {
-            Purged::Done { unconfirmed, .. } if !unconfirmed.is_empty() => Err(Failed::Unconfirmed(unconfirmed)),
+            PurgeOutput::Done { unconfirmed, .. } if !unconfirmed.is_empty() => {
+                Err(CommandError::Unconfirmed(unconfirmed))
+            }
             _ => Ok(()),
         }
     }
@@ -85,7 +98,7 @@ impl Purge {
 Examples:
   herdgate refresh https://shop.example/top --priority high
   herdgate refresh 'https://shop.example/search?page={1..10}'")]
-pub struct Refresh {
+pub struct RefreshCommand {
     /// Whole URLs, as a browser asks for them; they may hold ranges such as {1..10}
     #[arg(value_name = "URL", required = true)]
     urls: Vec<String>,
@@ -93,19 +106,19 @@ pub struct Refresh {
     #[arg(long, default_value = "normal", value_parser = ["high", "normal", "low"])]
     priority: String,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionArgs,
 }
 
 #[derive(Deserialize)]
-struct Queued {
+struct RefreshOutput {
     queued: u64,
 }
 
-impl Refresh {
-    pub async fn run(self) -> Result<(), Failed> {
+impl RefreshCommand {
+    pub async fn run(self) -> Result<(), CommandError> {
         let client = self.connection.open()?;
         let answer = client.post("/refresh", &json!({"urls": self.urls, "priority": self.priority})).await?;
-        client.show(&answer, |Queued { queued }| {
+        client.show(&answer, |RefreshOutput { queued }| {
             print(&format!("{} queued", counted(*queued, "refresh", "refreshes")))
         })?;
         Ok(())

@@ -12,19 +12,20 @@ use http_body_util::{BodyExt, Limited};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Failed, output};
+use super::error::CommandError;
+use super::output;
 use crate::body::Body;
 use crate::config::{Address, Endpoint, FromText, HttpOrigin, Source};
 use crate::origin::Http;
 use crate::policy::Request;
 
-/// Longer than a node waits for its origin by default, which `explain` may have to.
+/// This is longer than a node's default origin timeout, because `explain` may have to wait for the origin.
 const ANSWERS_WITHIN: Duration = Duration::from_secs(60);
 const LARGEST_ANSWER: usize = 64 << 20;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection and output")]
-pub struct Connection {
+pub struct ConnectionArgs {
     /// A node's admin API: HOST:PORT, a URL or unix:PATH
     /// [default: HERDGATE_ADMIN_LISTEN, the config's, or 127.0.0.1:9280]
     #[arg(long, env = "HERDGATE_ADMIN", value_name = "ADDR", hide_env_values = true)]
@@ -40,13 +41,13 @@ pub struct Connection {
     json: bool,
 }
 
-pub struct Client {
+pub struct AdminClient {
     http: Arc<Http>,
     json: bool,
 }
 
-impl Connection {
-    pub fn open(&self) -> Result<Client, Failed> {
+impl ConnectionArgs {
+    pub fn open(&self) -> Result<AdminClient, CommandError> {
         let given = |value: &Option<String>| value.clone().filter(|value| !value.is_empty());
         let source = Source {
             config: self.config.clone(),
@@ -56,16 +57,17 @@ impl Connection {
         };
         let address = match given(&self.admin) {
             Some(address) => address,
-            None => reachable(source.admin_listen().map_err(Failed::usage)?).to_string(),
+            None => reachable(source.admin_listen().map_err(CommandError::usage)?).to_string(),
         };
         let scheme = if address.contains("://") || address.starts_with("unix:") { "" } else { "http://" };
         let endpoint = Endpoint::from_text(&format!("{scheme}{address}")).map_err(|_| {
-            Failed::usage(anyhow!("--admin (or HERDGATE_ADMIN): expected HOST:PORT, https://HOST or unix:PATH"))
+            CommandError::usage(anyhow!("--admin (or HERDGATE_ADMIN): expected HOST:PORT, https://HOST or unix:PATH"))
         })?;
         let mut headers = HeaderMap::new();
-        if let Some(token) = source.admin_token().map_err(Failed::usage)? {
+        if let Some(token) = source.admin_token().map_err(CommandError::usage)? {
             let bearer = HeaderValue::from_text(&format!("Bearer {}", token.expose()));
-            headers.insert(header::AUTHORIZATION, bearer.map_err(|cause| Failed::usage(anyhow!("token: {cause}")))?);
+            headers
+                .insert(header::AUTHORIZATION, bearer.map_err(|cause| CommandError::usage(anyhow!("token: {cause}")))?);
         }
         let settings = HttpOrigin {
             endpoint,
@@ -75,7 +77,7 @@ impl Connection {
             connect_timeout: Duration::from_secs(5),
             timeout: ANSWERS_WITHIN,
         };
-        Ok(Client { http: Http::new(settings)?, json: self.json })
+        Ok(AdminClient { http: Http::new(settings)?, json: self.json })
     }
 }
 
@@ -89,12 +91,12 @@ fn reachable(mut address: Address) -> Address {
     address
 }
 
-impl Client {
-    pub async fn get(&self, path: &str, query: &impl serde::Serialize) -> Result<Value, Failed> {
+impl AdminClient {
+    pub async fn get(&self, path: &str, query: &impl serde::Serialize) -> Result<Value, CommandError> {
         self.call(Method::GET, &format!("{path}?{}", serde_html_form::to_string(query)?), Body::default()).await
     }
 
-    pub async fn post(&self, path: &str, body: &impl serde::Serialize) -> Result<Value, Failed> {
+    pub async fn post(&self, path: &str, body: &impl serde::Serialize) -> Result<Value, CommandError> {
         self.call(Method::POST, path, serde_json::to_vec(body)?.into()).await
     }
 
@@ -103,18 +105,18 @@ impl Client {
         &self,
         answer: &Value,
         describe: impl FnOnce(&T) -> std::io::Result<()>,
-    ) -> Result<T, Failed> {
-        let parsed = T::deserialize(answer).with_context(|| self.foreign())?;
+    ) -> Result<T, CommandError> {
+        let parsed = T::deserialize(answer).with_context(|| self.not_admin_api())?;
         if self.json { output::json(answer) } else { describe(&parsed) }?;
         Ok(parsed)
     }
 
-    fn foreign(&self) -> String {
+    fn not_admin_api(&self) -> String {
         format!("{} does not answer as herdgate's admin API does; is it the admin port?", self.http.settings.endpoint)
     }
 
-    async fn call(&self, method: Method, target: &str, body: Body) -> Result<Value, Failed> {
-        let mut request = Request { uri: target.parse().map_err(Failed::usage)?, method, ..Default::default() };
+    async fn call(&self, method: Method, target: &str, body: Body) -> Result<Value, CommandError> {
+        let mut request = Request { uri: target.parse().map_err(CommandError::usage)?, method, ..Default::default() };
         if request.method == Method::POST {
             request.headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
         }
@@ -125,14 +127,15 @@ impl Client {
         else {
             return Err(anyhow!("the admin API at {at}: its answer was cut short, stalled or too large").into());
         };
-        let foreign = || anyhow!("{} (status {})", self.foreign(), head.status);
-        let answer = serde_json::from_slice(&body.to_bytes()).ok().filter(Value::is_object).ok_or_else(foreign)?;
+        let not_admin_api = || anyhow!("{} (status {})", self.not_admin_api(), head.status);
+        let answer =
+            serde_json::from_slice(&body.to_bytes()).ok().filter(Value::is_object).ok_or_else(not_admin_api)?;
         if head.status.is_success() {
             return Ok(answer);
         }
-        let cause = answer["error"].as_str().ok_or_else(foreign)?;
+        let cause = answer["error"].as_str().ok_or_else(not_admin_api)?;
         Err(match head.status {
-            StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE => Failed::usage(anyhow!("{cause}")),
+            StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE => CommandError::usage(anyhow!("{cause}")),
             StatusCode::UNAUTHORIZED if self.http.settings.headers.is_empty() => {
                 anyhow!("the admin API at {at} needs its token: set HERDGATE_TOKEN, or give --token or --config").into()
             }

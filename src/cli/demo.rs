@@ -6,9 +6,10 @@ mod shoppers;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::time::Duration;
 
+use super::error::CommandError;
 use super::output::Column::{Number, Text};
 use super::output::{print, table};
-use super::{Failed, serve};
+use super::process;
 use crate::config::{Address, FromText, Source};
 use crate::server::{self, Server};
 use shop::Shop;
@@ -18,7 +19,7 @@ const HERD: usize = 200;
 const TRAFFIC_LASTS: Duration = Duration::from_secs(15 * 60);
 
 #[derive(clap::Args)]
-pub struct Demo {
+pub struct DemoCommand {
     /// The proxy's loopback address [default: 127.0.0.1:8080, or a free port if that is taken]
     #[arg(long, value_name = "ADDR", value_parser = loopback)]
     listen: Option<SocketAddr>,
@@ -39,10 +40,10 @@ fn usual_or_free(port: u16) -> SocketAddr {
     (Ipv4Addr::LOCALHOST, if is_free { port } else { 0 }).into()
 }
 
-impl Demo {
-    pub async fn run(self) -> Result<(), Failed> {
-        serve::allow_many_sockets();
-        let stop = serve::stop_signal()?;
+impl DemoCommand {
+    pub async fn run(self) -> Result<(), CommandError> {
+        process::allow_many_sockets();
+        let stop = process::stop_signal()?;
         let shop = Shop::open()?;
         let source = Source {
             origin: Some(format!("http://{}", shop.address)),
@@ -50,7 +51,7 @@ impl Demo {
             admin_listen: Some(self.admin_listen.unwrap_or_else(|| usual_or_free(9280)).to_string()),
             ..Default::default()
         };
-        let config = source.parse(include_str!("demo/config.yaml")).map_err(Failed::usage)?;
+        let config = source.parse(include_str!("demo/config.yaml")).map_err(CommandError::usage)?;
         let server = Server::bind(server::prepare(config)?)?;
         let (proxy, admin) = (server.address().clone(), server.admin_address().clone());
         let show = async {
@@ -60,7 +61,7 @@ impl Demo {
             print("The built-in shoppers have left. Still serving.")?;
             std::future::pending().await
         };
-        // Nothing here is worth draining, so the node stops with the process.
+        // The demo has no requests that need to finish, so it exits without draining the node.
         tokio::select! {
             () = stop => Ok(()),
             served = server.run(std::future::pending()) => Ok(served?),
@@ -69,7 +70,7 @@ impl Demo {
     }
 }
 
-async fn compare(shop: &Shop, proxy: &Address) -> Result<(), Failed> {
+async fn compare(shop: &Shop, proxy: &Address) -> Result<(), CommandError> {
     print(&format!(
         "The built-in origin takes {} ms for a page and works on {} at a time.\n\
          {HERD} clients ask it for the same page at once:\n",

@@ -5,8 +5,8 @@ use std::io;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use super::Failed;
-use super::client::Connection;
+use super::client::ConnectionArgs;
+use super::error::CommandError;
 use super::output::Column::{Number, Text};
 use super::output::{escaped, note, print, table};
 
@@ -15,7 +15,7 @@ use super::output::{escaped, note, print, table};
 Examples:
   herdgate entries --tag catalog
   herdgate entries --url /products/42 --json")]
-pub struct Entries {
+pub struct EntriesCommand {
     /// Only the variants of this URL; a bare path means every host
     #[arg(long)]
     url: Vec<String>,
@@ -33,18 +33,18 @@ pub struct Entries {
     cursor: Option<String>,
     #[command(flatten)]
     #[serde(skip)]
-    connection: Connection,
+    connection: ConnectionArgs,
 }
 
 #[derive(Deserialize)]
-struct Page {
+struct EntriesOutput {
     total: u64,
     next: Option<String>,
-    entries: Vec<Listed>,
+    entries: Vec<EntryRow>,
 }
 
 #[derive(Deserialize)]
-struct Listed {
+struct EntryRow {
     url: String,
     route: String,
     status: u16,
@@ -57,8 +57,8 @@ struct Listed {
     tags: Vec<String>,
 }
 
-/// Seconds, in the largest unit that leaves a few digits.
-fn span(seconds: i64) -> String {
+/// Formats seconds in the largest unit that still gives at least two digits.
+fn short_duration(seconds: i64) -> String {
     match seconds.unsigned_abs() {
         0..600 => format!("{seconds}s"),
         600..36_000 => format!("{}m", seconds / 60),
@@ -67,24 +67,24 @@ fn span(seconds: i64) -> String {
     }
 }
 
-impl Entries {
-    pub async fn run(self) -> Result<(), Failed> {
+impl EntriesCommand {
+    pub async fn run(self) -> Result<(), CommandError> {
         let client = self.connection.open()?;
-        client.show(&client.get("/entries", &self).await?, Page::print).map(drop)
+        client.show(&client.get("/entries", &self).await?, EntriesOutput::print).map(drop)
     }
 }
 
-impl Page {
+impl EntriesOutput {
     fn print(&self) -> io::Result<()> {
-        let row = |entry: &Listed| {
+        let row = |entry: &EntryRow| {
             [
                 entry.url.clone(),
                 entry.route.clone(),
                 entry.status.to_string(),
                 format!("{}{}", entry.state, if entry.null { ",null" } else { "" }),
                 ByteSize(entry.size).to_string().replace(' ', ""),
-                span(entry.age),
-                span(entry.ttl),
+                short_duration(entry.age),
+                short_duration(entry.ttl),
                 entry.hits.to_string(),
                 entry.tags.join(", "),
             ]
@@ -117,7 +117,7 @@ impl Page {
 Examples:
   herdgate top
   herdgate top --route product --window 1h --limit 5")]
-pub struct Top {
+pub struct TopCommand {
     /// Only entries of this route
     #[arg(long, value_name = "NAME")]
     route: Option<String>,
@@ -132,28 +132,28 @@ pub struct Top {
     limit: usize,
     #[command(flatten)]
     #[serde(skip)]
-    connection: Connection,
+    connection: ConnectionArgs,
 }
 
 #[derive(Deserialize)]
-struct Ranking {
-    entries: Vec<Ranked>,
+struct TopOutput {
+    entries: Vec<TopRow>,
 }
 
 #[derive(Deserialize)]
-struct Ranked {
+struct TopRow {
     url: String,
     route: String,
     tags: Vec<String>,
     hits: u64,
 }
 
-impl Top {
-    pub async fn run(self) -> Result<(), Failed> {
+impl TopCommand {
+    pub async fn run(self) -> Result<(), CommandError> {
         let client = self.connection.open()?;
         let row =
-            |entry: &Ranked| [entry.hits.to_string(), entry.url.clone(), entry.route.clone(), entry.tags.join(", ")];
-        let describe = |Ranking { entries }: &Ranking| {
+            |entry: &TopRow| [entry.hits.to_string(), entry.url.clone(), entry.route.clone(), entry.tags.join(", ")];
+        let describe = |TopOutput { entries }: &TopOutput| {
             table([Number("HITS"), Text("URL"), Text("ROUTE"), Text("TAGS")], entries.iter().map(row))?;
             if entries.is_empty() {
                 note(&format!("no hits in the last {}", self.window));
@@ -171,7 +171,7 @@ When a GET has no usable entry, the node asks the origin and stores nothing. A w
 Examples:
   herdgate explain https://shop.example/products/42
   herdgate explain https://shop.example/account -H 'Cookie: session=1'")]
-pub struct Explain {
+pub struct ExplainCommand {
     /// The whole URL, as a client asks for it
     url: String,
     /// A request header; repeatable
@@ -186,7 +186,7 @@ pub struct Explain {
     body: Option<String>,
     #[command(flatten)]
     #[serde(skip)]
-    connection: Connection,
+    connection: ConnectionArgs,
 }
 
 fn header(text: &str) -> Result<(String, String), &'static str> {
@@ -194,7 +194,7 @@ fn header(text: &str) -> Result<(String, String), &'static str> {
 }
 
 #[derive(Deserialize)]
-struct Explanation {
+struct ExplainOutput {
     route: String,
     key: Option<String>,
     state: String,
@@ -203,14 +203,14 @@ struct Explanation {
     reasons: Vec<String>,
 }
 
-impl Explain {
-    pub async fn run(self) -> Result<(), Failed> {
+impl ExplainCommand {
+    pub async fn run(self) -> Result<(), CommandError> {
         let client = self.connection.open()?;
-        client.show(&client.post("/explain", &self).await?, Explanation::print).map(drop)
+        client.show(&client.post("/explain", &self).await?, ExplainOutput::print).map(drop)
     }
 }
 
-impl Explanation {
+impl ExplainOutput {
     fn print(&self) -> io::Result<()> {
         let tier = self.tier.as_ref().map(|tier| format!(", in {tier}")).unwrap_or_default();
         let meta = [

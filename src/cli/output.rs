@@ -1,4 +1,4 @@
-//! Writing to the terminal. URLs and tags come from clients and origins, and must not be able to steer it.
+//! Writes to the terminal. URLs and tags come from clients and origins, so control characters in them are escaped.
 
 use std::io::{self, Write};
 
@@ -6,17 +6,18 @@ use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
 use serde_json::Value;
 
 /// Control characters, and those that change the direction of text or break a line.
-fn steers(c: char) -> bool {
+fn needs_escape(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// The escapes are JSON's, so a JSON string keeps its value.
+/// Uses the escapes of JSON, so that escaping a JSON string does not change its value.
 pub fn escaped(text: &str) -> String {
-    text.chars().map(|c| if steers(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
+    text.chars().map(|c| if needs_escape(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
 }
 
-/// Writes text that is already safe, and a newline. A reader that has had enough, such as `head`, is no error.
+/// Writes text that needs no escaping, and a newline. It is not an error if the reader, such as `head`, has closed the
+/// pipe.
 pub fn print(text: &str) -> io::Result<()> {
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -38,7 +39,7 @@ pub enum Column {
     Number(&'static str),
 }
 
-/// One line for each row however long it is, so that it can be searched and a URL can be copied.
+/// Prints each row on one line, however long, so that the output can be searched and a URL can be copied.
 pub fn table<const N: usize>(columns: [Column; N], rows: impl IntoIterator<Item = [String; N]>) -> io::Result<()> {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Disabled);

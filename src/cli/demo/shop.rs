@@ -1,4 +1,4 @@
-//! The demo's origin: a shop with few workers, and slow ones.
+//! The demo's origin: a shop that has only a few slow workers.
 
 use std::convert::Infallible;
 use std::io;
