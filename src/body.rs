@@ -12,7 +12,7 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Debug)]
 pub enum Body {
-    /// All of it is here.
+    /// The whole body is in memory.
     Whole(Bytes),
     Incoming(Incoming),
     Boxed(UnsyncBoxBody<Bytes, BoxError>),
@@ -23,7 +23,7 @@ impl Body {
         Body::Boxed(body.map_err(Into::into).boxed_unsync())
     }
 
-    /// Puts back pieces that have been read from its start.
+    /// Returns a body that gives `pieces` first, and then this body. This puts back pieces that were already read.
     pub fn after<const N: usize>(self, pieces: [Bytes; N]) -> Body {
         let start = futures_util::stream::iter(pieces.map(|piece| Ok(Frame::data(piece))));
         Body::boxed(StreamBody::new(futures_util::StreamExt::chain(start, BodyStream::new(self))))

@@ -1,4 +1,4 @@
-//! The clocks that `policy` takes as arguments.
+//! Reads the clocks. `policy` and `machine` take the time as an argument, and never read it themselves.
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
@@ -19,7 +19,7 @@ pub fn unix_ms() -> i64 {
     (Time(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()).0
 }
 
-/// The arrival of a response that took this long.
+/// The clocks and a random number for a response that arrives now. `took` is how long the request took.
 pub fn moment(took: Duration) -> Moment {
     Moment { now: now(), wall: SystemTime::now(), took, random: rand::random() }
 }

@@ -9,7 +9,7 @@ use strum::EnumCount;
 
 const KEPT: usize = 256;
 const LONGEST_SUBJECT: usize = 512;
-/// A fault repeats with every request, so each kind gets one line in the log this often.
+/// A fault can repeat with every request, so each kind of event is logged at most this often.
 const LOGGED_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::EnumCount)]
@@ -20,7 +20,7 @@ pub enum Kind {
     Failure,
     Redis,
     Reload,
-    /// A setting would give more hits.
+    /// Advice on a setting that would give more hits.
     Advice,
 }
 

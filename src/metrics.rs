@@ -1,20 +1,21 @@
 //! Prometheus metrics. Labels name routes and causes, never URLs.
 
+mod factory;
+
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::time::Instant;
 
 use prometheus::core::Collector;
 use prometheus::{
-    GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
-    TextEncoder,
+    GaugeVec, Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Registry, TextEncoder,
 };
 use strum::{EnumCount, IntoEnumIterator};
 
-/// From a hit in memory to an origin that times out.
-const SECONDS: [f64; 13] = [0.000_05, 0.000_25, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0];
+use factory::MetricFactory;
 
-pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics::new().expect("metric names are valid and distinct"));
+pub static METRICS: LazyLock<Metrics> =
+    LazyLock::new(|| Metrics::new().expect("metric names are valid and distinct").with_initial_values());
 
 /// What a client got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumCount, strum::EnumIter, strum::IntoStaticStr)]
@@ -51,7 +52,7 @@ pub struct Metrics {
     pub memory_max_bytes: IntGauge,
     pub memory_entries: IntGauge,
     pub memory_evictions: IntCounter,
-    /// Has no labels. Being a vector keeps it absent on a single node.
+    /// This has no labels. It is a vector so that a node without Redis does not export it at all.
     pub redis_up: IntGaugeVec,
     pub redis_seconds: Histogram,
     pub redis_errors: IntCounter,
@@ -67,7 +68,7 @@ pub struct Metrics {
     pub config_ok: IntGauge,
 }
 
-/// One route's series, looked up once: finding a series by its labels takes a hash and a lock.
+/// The series of one route. They are looked up once, because finding a series by its labels takes a hash and a lock.
 pub struct RouteMetrics {
     requests: [IntCounter; Served::COUNT],
     request_seconds: Histogram,
@@ -96,93 +97,84 @@ impl RouteMetrics {
 
 impl Metrics {
     fn new() -> prometheus::Result<Metrics> {
-        let registry = Registry::new();
-        fn add<C: Collector + Clone + 'static>(
-            registry: &Registry,
-            collector: prometheus::Result<C>,
-        ) -> prometheus::Result<C> {
-            let collector = collector?;
-            registry.register(Box::new(collector.clone())).map(|()| collector)
-        }
-        let opts = |name: &str, help: &str| Opts::new(name, help).namespace("herdgate");
-        let timed = |name, help| HistogramOpts::from(opts(name, help)).buckets(SECONDS.into());
-        let counter = |name, help| add(&registry, IntCounter::with_opts(opts(name, help)));
-        let counters = |name, help, labels: &[&str]| add(&registry, IntCounterVec::new(opts(name, help), labels));
-        let gauge = |name, help| add(&registry, IntGauge::with_opts(opts(name, help)));
-        let gauges = |name, help, labels: &[&str]| add(&registry, IntGaugeVec::new(opts(name, help), labels));
-        let histogram = |name, help| add(&registry, Histogram::with_opts(timed(name, help)));
-        let histograms = |name, help| add(&registry, HistogramVec::new(timed(name, help), &["route"]));
-
-        #[cfg(target_os = "linux")]
-        registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
-        gauges("build_info", "The running version.", &["version"])?
-            .with_label_values(&[env!("CARGO_PKG_VERSION")])
-            .set(1);
-        let metrics = Metrics {
-            requests: counters("requests_total", "Requests, by what the client got.", &["route", "result"])?,
-            request_seconds: histograms("request_duration_seconds", "Time until the response's headers are ready.")?,
-            origin_requests: counters("origin_requests_total", "Requests sent to the origin.", &["route"])?,
-            origin_failures: counters(
+        let new = MetricFactory::new()?;
+        Ok(Metrics {
+            requests: new.counters("requests_total", "Requests, by what the client got.", &["route", "result"])?,
+            request_seconds: new
+                .route_histograms("request_duration_seconds", "Time until the response's headers are ready.")?,
+            origin_requests: new.counters("origin_requests_total", "Requests sent to the origin.", &["route"])?,
+            origin_failures: new.counters(
                 "origin_failures_total",
                 "Origin requests that got no answer, a 5xx or a 429.",
                 &["route"],
             )?,
-            origin_seconds: histograms("origin_duration_seconds", "Time until the origin's headers.")?,
-            unique_headers: gauges(
+            origin_seconds: new.route_histograms("origin_duration_seconds", "Time until the origin's headers.")?,
+            unique_headers: new.gauges(
                 "unique_headers",
                 "1 for a keyed request header that has a new value on every fill, and so prevents hits.",
                 &["route", "header"],
             )?,
-            breaker_open: gauges(
+            breaker_open: new.gauges(
                 "origin_breaker_open",
                 "1 while refreshes are held back from a failing origin.",
                 &["route"],
             )?,
-            not_stored: counters("not_stored_total", "Fetched responses that were not stored.", &["route", "reason"])?,
-            rejections: counters("rejections_total", "Requests that herdgate turned away.", &["route", "reason"])?,
-            refreshes: counters("refreshes_total", "Background refreshes that were run.", &["route", "trigger"])?,
-            fills: gauge("fills_in_flight", "Fetches that hold a place under limits.node_fills.")?,
-            waiters: gauge("waiters", "Clients waiting for a fill.")?,
-            queue_depth: gauges("queue_depth", "Refreshes waiting.", &["queue"])?,
-            queue_age: add(
-                &registry,
-                GaugeVec::new(opts("queue_age_seconds", "How long the most overdue refresh has been due."), &["queue"]),
+            not_stored: new.counters(
+                "not_stored_total",
+                "Fetched responses that were not stored.",
+                &["route", "reason"],
             )?,
-            memory_bytes: gauge("memory_bytes", "Memory used by entries.")?,
-            memory_max_bytes: gauge("memory_max_bytes", "The memory that entries may use.")?,
-            memory_entries: gauge("memory_entries", "Entries in memory.")?,
-            memory_evictions: counter("memory_evictions_total", "Entries dropped for room.")?,
-            redis_up: gauges("redis_up", "1 while the node is joined to the fleet.", &[])?,
-            redis_seconds: histogram("redis_duration_seconds", "Redis round trips.")?,
-            redis_errors: counter("redis_errors_total", "Redis commands that failed or timed out.")?,
-            members: gauge("fleet_members", "Nodes in the fleet.")?,
-            redis_masters_down: gauge("redis_masters_down", "Redis masters that this node cannot use.")?,
-            hot_entries: gauge("hot_entries", "Entries that this node reads through replicas.")?,
-            purges: counters("purges_total", "Purges applied on this node.", &["source"])?,
-            purge_lag: histogram(
-                "purge_lag_seconds",
-                "Time from logging a purge until every member has confirmed it.",
+            rejections: new.counters(
+                "rejections_total",
+                "Requests that herdgate turned away.",
+                &["route", "reason"],
             )?,
-            listening: gauges(
+            refreshes: new.counters("refreshes_total", "Background refreshes that were run.", &["route", "trigger"])?,
+            fills: new.gauge("fills_in_flight", "Fetches that hold a place under limits.node_fills.")?,
+            waiters: new.gauge("waiters", "Clients waiting for a fill.")?,
+            queue_depth: new.gauges("queue_depth", "Refreshes waiting.", &["queue"])?,
+            queue_age: new.float_gauges(
+                "queue_age_seconds",
+                "How long the most overdue refresh has been due.",
+                &["queue"],
+            )?,
+            memory_bytes: new.gauge("memory_bytes", "Memory used by entries.")?,
+            memory_max_bytes: new.gauge("memory_max_bytes", "The memory that entries may use.")?,
+            memory_entries: new.gauge("memory_entries", "Entries in memory.")?,
+            memory_evictions: new.counter("memory_evictions_total", "Entries dropped for room.")?,
+            redis_up: new.gauges("redis_up", "1 while the node is joined to the fleet.", &[])?,
+            redis_seconds: new.histogram("redis_duration_seconds", "Redis round trips.")?,
+            redis_errors: new.counter("redis_errors_total", "Redis commands that failed or timed out.")?,
+            members: new.gauge("fleet_members", "Nodes in the fleet.")?,
+            redis_masters_down: new.gauge("redis_masters_down", "Redis masters that this node cannot use.")?,
+            hot_entries: new.gauge("hot_entries", "Entries that this node reads through replicas.")?,
+            purges: new.counters("purges_total", "Purges applied on this node.", &["source"])?,
+            purge_lag: new
+                .histogram("purge_lag_seconds", "Time from logging a purge until every member has confirmed it.")?,
+            listening: new.gauges(
                 "database_listening",
                 "1 while this node hears the notifications of a database.",
                 &["database"],
             )?,
-            connections: gauge("connections", "Open client connections.")?,
-            tasks: gauge("tasks", "Live async tasks.")?,
-            reloads: counters("config_reloads_total", "Reloads of the config file.", &["result"])?,
-            config_ok: gauge("config_ok", "0 while the config file is bad and the previous config runs.")?,
-            registry,
-        };
-        // A counter that appears at 1 hides its first increase from rate().
+            connections: new.gauge("connections", "Open client connections.")?,
+            tasks: new.gauge("tasks", "Live async tasks.")?,
+            reloads: new.counters("config_reloads_total", "Reloads of the config file.", &["result"])?,
+            config_ok: new.gauge("config_ok", "0 while the config file is bad and the previous config runs.")?,
+            registry: new.registry,
+        })
+    }
+
+    /// Creates the series that must exist before anything happens. `rate()` misses the first increase of a counter
+    /// that appears with the value 1.
+    fn with_initial_values(self) -> Metrics {
         for result in ["ok", "error"] {
-            metrics.reloads.with_label_values(&[result]);
+            self.reloads.with_label_values(&[result]);
         }
         for source in ["admin", "write", "database", "fleet"] {
-            metrics.purges.with_label_values(&[source]);
+            self.purges.with_label_values(&[source]);
         }
-        metrics.config_ok.set(1);
-        Ok(metrics)
+        self.config_ok.set(1);
+        self
     }
 
     pub fn encode(&self) -> String {
@@ -210,7 +202,7 @@ impl Metrics {
     }
 }
 
-/// Counts as one in a gauge for as long as it lives.
+/// Adds one to a gauge until it is dropped.
 pub struct Gauged(&'static IntGauge);
 
 impl Gauged {

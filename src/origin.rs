@@ -1,6 +1,8 @@
-//! Fetching from what herdgate stands in front of.
+//! Sends requests to the origin, which is an HTTP service or an SQL query.
 
 mod connector;
+mod empty;
+mod error;
 mod forwarding;
 mod http;
 mod multiplexed;
@@ -11,11 +13,13 @@ mod upload;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ::http::{Response, StatusCode};
+use ::http::Response;
 
 use crate::body::Body;
 use crate::policy::Request;
 
+pub use empty::Empty;
+pub use error::Error;
 pub use forwarding::has_looped;
 pub use http::Http;
 pub use sql::{Database, Query};
@@ -24,51 +28,9 @@ pub use sql::{Database, Query};
 pub enum Origin {
     Http(Arc<Http>),
     Sql(Arc<Query>),
-    /// For requests that match no route of a config with SQL routes alone. They are turned away before they get here.
+    /// The config has only SQL routes, and the request matches none. The proxy rejects such a request before it gets
+    /// here.
     Absent,
-}
-
-/// PurgeTable a response that found nothing, so that it becomes a null entry.
-#[derive(Clone, Copy)]
-pub struct Empty;
-
-/// Why there is no response. The texts are for the operator's log, and never for a client.
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum Error {
-    /// The request was not sent.
-    #[error("cannot connect: {0}")]
-    Unreachable(String),
-    #[error("no valid answer: {0}")]
-    Broken(String),
-    #[error("no answer in time")]
-    Timeout,
-    #[error("the client's body was cut short, malformed or stalled")]
-    Upload,
-}
-
-impl Error {
-    pub fn status(&self) -> StatusCode {
-        match self {
-            Error::Unreachable(_) | Error::Broken(_) => StatusCode::BAD_GATEWAY,
-            Error::Timeout => StatusCode::GATEWAY_TIMEOUT,
-            Error::Upload => StatusCode::BAD_REQUEST,
-        }
-    }
-
-    /// The `detail` of Cache-Status.
-    pub fn detail(&self) -> &'static str {
-        match self {
-            Error::Unreachable(_) => "origin-unreachable",
-            Error::Broken(_) => "origin-broken",
-            Error::Timeout => "origin-timeout",
-            Error::Upload => "request-body",
-        }
-    }
-}
-
-/// The innermost cause, which is the one that says what happened.
-fn cause(error: &(dyn std::error::Error + 'static)) -> String {
-    anyhow::Chain::new(error).last().map(ToString::to_string).unwrap_or_default()
 }
 
 impl Origin {

@@ -8,9 +8,9 @@ use bytes::Bytes;
 use memmap2::Mmap;
 use parking_lot::RwLock;
 
-/// Below this, a copy is cheaper than a second system call.
+/// For a smaller body, a copy is cheaper than a second system call.
 pub const SMALLEST: usize = 32 * 1024;
-/// Each takes a descriptor.
+/// The greatest number of memory files. Each needs a file descriptor.
 const MOST: u64 = 4096;
 
 /// The length and the file of each mapping, by its address.
@@ -30,9 +30,9 @@ impl Drop for Pages {
     }
 }
 
-/// The same bytes, moved into a memory file if they are worth it and one can be had.
+/// Moves a large body into a memory file. The body is returned as it is if it is small, or if no file can be made.
 pub fn keep(body: Bytes) -> Bytes {
-    // Clients need descriptors more than the cache does.
+    // Most file descriptors are left for connections.
     let has_room =
         || rlimit::Resource::NOFILE.get_soft().is_ok_and(|limit| (MAPPED.read().len() as u64) < MOST.min(limit / 8));
     if body.len() < SMALLEST || !has_room() || file_of(&body).is_some() {
@@ -43,7 +43,7 @@ pub fn keep(body: Bytes) -> Bytes {
     Bytes::from_owner(Pages(mapping))
 }
 
-/// The file that holds these very bytes, and their offset in it.
+/// If this slice points into a memory file, returns the file and the offset of the slice in it.
 pub fn file_of(bytes: &[u8]) -> Option<(Arc<File>, usize)> {
     let (mapped, address) = (MAPPED.read(), bytes.as_ptr().addr());
     let (start, (length, file)) = mapped.range(..=address).next_back()?;

@@ -2,13 +2,16 @@
 
 mod connection;
 mod framing;
+mod handler;
 mod handoff;
 mod http2;
 mod listener;
 mod masking;
 mod notifications;
+mod port;
 mod reload;
 mod send;
+mod service;
 mod socket;
 mod target;
 mod watchdog;
@@ -28,27 +31,30 @@ use crate::fleet::Fleet;
 use crate::proxy::Proxy;
 use crate::purge::Purger;
 use crate::refresh::Refreshes;
-use connection::{Handler, Port};
-use listener::Listener;
+use handler::PortHandler;
+use listener::PortListener;
+use port::Port;
 
-/// The first clients wait this long in the listener's backlog, so that a new node asks Redis and not the origin.
+/// A new node waits up to this long for Redis before it accepts clients, so that its first misses go to Redis and not
+/// to the origin.
 const JOINS_WITHIN: Duration = Duration::from_millis(500);
-/// Inside the 30 s that Kubernetes allows by default.
+/// This is less than the 30 s that Kubernetes gives a pod to stop by default.
 const DRAINS_WITHIN: Duration = Duration::from_secs(25);
 
 /// A node that is bound, and not yet serving.
 pub struct Server {
     proxy: Arc<Proxy>,
     node: String,
-    listener: Listener,
-    admin_listener: Listener,
+    listener: PortListener,
+    admin_listener: PortListener,
     /// Log a line for each request.
     pub access_log: bool,
-    /// Reload from here when it changes. The text is what the running config was parsed from.
+    /// The source to watch for changes, and the text that the running config was parsed from.
     pub reloads: Option<(Source, String)>,
 }
 
-/// Everything that can be wrong with a config, short of binding its addresses. Needs a runtime.
+/// Builds what a node runs on, and so finds every error in a config except an address that cannot be bound. It needs a
+/// Tokio runtime.
 pub fn prepare(config: Config) -> anyhow::Result<LiveConfig> {
     config.redis.as_ref().map(Fleet::check).transpose()?;
     LiveConfig::new(config, None)
@@ -57,7 +63,8 @@ pub fn prepare(config: Config) -> anyhow::Result<LiveConfig> {
 impl Server {
     pub fn bind(site: LiveConfig) -> anyhow::Result<Server> {
         let config = &site.config;
-        let bind = |key, address| Listener::bind(address).with_context(|| format!("{key}: cannot listen on {address}"));
+        let bind =
+            |key, address| PortListener::bind(address).with_context(|| format!("{key}: cannot listen on {address}"));
         let (listener, admin_listener) = (bind("listen", &config.listen)?, bind("admin.listen", &config.admin.listen)?);
         let node = format!("{}-{:08x}", gethostname::gethostname().to_string_lossy(), rand::random::<u32>());
         let fleet = config.redis.as_ref().map(|redis| Fleet::start(redis, &node)).transpose()?;
@@ -74,7 +81,7 @@ impl Server {
         })
     }
 
-    /// With the port that was chosen, if the config asked for port 0.
+    /// The address has the port that the system chose, if the config asked for port 0.
     pub fn address(&self) -> &Address {
         self.listener.address()
     }
@@ -92,15 +99,17 @@ impl Server {
         tracing::info!(node, listen = %listener.address(), admin = %admin_listener.address(), origin, threads, "started");
 
         let admin = Arc::new(Admin::new(proxy.clone(), node, admin_listener.address().clone(), stopping.clone()));
-        let (port, admin_port) =
-            (Port::new(Handler::Proxy { proxy: proxy.clone(), access_log }), Port::new(Handler::Admin(admin.clone())));
-        let mut lasting = JoinSet::new();
-        lasting.spawn(proxy.purger.clone().run());
-        lasting.spawn(admin.gather_hits());
-        lasting.spawn(port.clone().watch());
-        lasting.spawn(admin_port.clone().watch());
+        let (port, admin_port) = (
+            Port::new(PortHandler::Proxy { proxy: proxy.clone(), access_log }),
+            Port::new(PortHandler::Admin(admin.clone())),
+        );
+        let mut background = JoinSet::new();
+        background.spawn(proxy.purger.clone().run());
+        background.spawn(admin.gather_hits());
+        background.spawn(port.clone().watch());
+        background.spawn(admin_port.clone().watch());
         if let Some((source, text)) = reloads {
-            lasting.spawn(reload::follow(cache.clone(), source, text)?);
+            background.spawn(reload::follow(cache.clone(), source, text)?);
         }
         if let Some(fleet) = &cache.redis {
             let joined = async {
@@ -110,8 +119,8 @@ impl Server {
             };
             let _ = timeout(JOINS_WITHIN, joined).await;
         }
-        lasting.spawn(admin_port.accept(admin_listener, CancellationToken::new()));
-        lasting.spawn(notifications::follow(cache.clone(), proxy.purger.clone(), stopping.clone()));
+        background.spawn(admin_port.accept(admin_listener, CancellationToken::new()));
+        background.spawn(notifications::follow(cache.clone(), proxy.purger.clone(), stopping.clone()));
         let refreshing = tokio::spawn(proxy.refreshes.clone().run());
         let accepting = tokio::spawn(port.clone().accept(listener, stopping.clone()));
 

@@ -1,4 +1,4 @@
-//! Whom to trust, for every TLS connection that herdgate opens.
+//! The trusted certificates and the client settings for every TLS connection that herdgate opens.
 
 use std::path::Path;
 

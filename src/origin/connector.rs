@@ -21,7 +21,7 @@ use crate::config::{Endpoint, HttpOrigin};
 
 /// Set once a connection has carried a response. hyper hands it back with each response and error.
 #[derive(Clone, Default)]
-pub struct Used(pub Arc<AtomicBool>);
+pub struct ConnectionUsed(pub Arc<AtomicBool>);
 
 #[derive(Clone)]
 pub enum Connector {
@@ -44,9 +44,9 @@ impl Connector {
 }
 
 impl Service<Uri> for Connector {
-    type Response = TokioIo<Socket>;
+    type Response = TokioIo<OriginSocket>;
     type Error = BoxError;
-    type Future = BoxFuture<'static, Result<TokioIo<Socket>, BoxError>>;
+    type Future = BoxFuture<'static, Result<TokioIo<OriginSocket>, BoxError>>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         Poll::Ready(Ok(()))
@@ -59,21 +59,25 @@ impl Service<Uri> for Connector {
                 Connector::Tcp(mut tcp) => Either::Left(tcp.call(uri).await?.into_inner()),
                 Connector::Unix(path) => Either::Right(UnixStream::connect(path).await?),
             };
-            Ok(TokioIo::new(Socket { stream, used: Used::default(), read_ended: false }))
+            Ok(TokioIo::new(OriginSocket { stream, used: ConnectionUsed::default(), read_ended: false }))
         })
     }
 }
 
-pub struct Socket {
+pub struct OriginSocket {
     stream: Either<TcpStream, UnixStream>,
-    used: Used,
+    used: ConnectionUsed,
     read_ended: bool,
 }
 
-impl Socket {
-    /// An origin may answer and close in the middle of an upload. hyper gives up at a failed write, and would lose that
-    /// answer, so the failure is left for reading to find.
-    fn excuse(&self, written: Poll<io::Result<usize>>, length: impl FnOnce() -> usize) -> Poll<io::Result<usize>> {
+impl OriginSocket {
+    /// An origin may answer and close in the middle of an upload. hyper would stop at the failed write and lose that
+    /// answer. The write is therefore reported as a success, and the next read finds the answer or the failure.
+    fn ignore_early_close(
+        &self,
+        written: Poll<io::Result<usize>>,
+        length: impl FnOnce() -> usize,
+    ) -> Poll<io::Result<usize>> {
         written.map(|written| match written.as_ref().map_err(io::Error::kind) {
             Err(io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) if !self.read_ended => Ok(length()),
             _ => written,
@@ -81,13 +85,13 @@ impl Socket {
     }
 }
 
-impl Connection for Socket {
+impl Connection for OriginSocket {
     fn connected(&self) -> Connected {
         Connected::new().extra(self.used.clone())
     }
 }
 
-impl AsyncRead for Socket {
+impl AsyncRead for OriginSocket {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let room = buffer.remaining();
         let read = Pin::new(&mut self.stream).poll_read(cx, buffer);
@@ -96,10 +100,10 @@ impl AsyncRead for Socket {
     }
 }
 
-impl AsyncWrite for Socket {
+impl AsyncWrite for OriginSocket {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.stream).poll_write(cx, bytes);
-        self.excuse(written, || bytes.len())
+        self.ignore_early_close(written, || bytes.len())
     }
 
     fn poll_write_vectored(
@@ -108,7 +112,7 @@ impl AsyncWrite for Socket {
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.stream).poll_write_vectored(cx, slices);
-        self.excuse(written, || slices.iter().map(|slice| slice.len()).sum())
+        self.ignore_early_close(written, || slices.iter().map(|slice| slice.len()).sum())
     }
 
     fn is_write_vectored(&self) -> bool {

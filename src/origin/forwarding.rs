@@ -1,7 +1,7 @@
 //! The headers of a request on its way to the origin.
 
-use std::cell::RefCell;
-use std::net::IpAddr;
+use std::fmt;
+use std::io::Write;
 use std::sync::LazyLock;
 
 use http::Version;
@@ -17,26 +17,22 @@ const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto")
 /// This process's name in Via.
 static PSEUDONYM: LazyLock<String> = LazyLock::new(|| format!("herdgate-{:08x}", rand::random::<u32>()));
 
-thread_local! {
-    /// A sidecar has few peers, and spelling an address costs more than the rest of these headers.
-    static LAST_PEER: RefCell<(Option<IpAddr>, String)> = RefCell::default();
-}
-
 /// Whether the request has been through this very node.
 pub fn has_looped(headers: &HeaderMap) -> bool {
     fields::list(headers, header::VIA).any(|hop| hop.ends_with(PSEUDONYM.as_bytes()))
 }
 
-/// Makes one line of the field's lines and `last`, since many origins read only one.
-fn join(headers: &mut HeaderMap, name: HeaderName, separator: &str, last: &[&str]) {
+/// Joins all lines of a header into one and appends `last`, because many origins read only one line.
+fn join(headers: &mut HeaderMap, name: HeaderName, separator: &str, last: Option<&dyn fmt::Display>) {
     let mut joined = Vec::with_capacity(48);
     for line in headers.get_all(&name) {
         joined.extend_from_slice(line.as_bytes());
         joined.extend_from_slice(separator.as_bytes());
     }
     match last {
-        [] => joined.truncate(joined.len().saturating_sub(separator.len())),
-        pieces => pieces.iter().for_each(|piece| joined.extend_from_slice(piece.as_bytes())),
+        None => joined.truncate(joined.len().saturating_sub(separator.len())),
+        // Writing to a `Vec` cannot fail.
+        Some(last) => drop(write!(joined, "{last}")),
     }
     if let Ok(value) = HeaderValue::from_bytes(&joined) {
         headers.insert(name, value);
@@ -57,29 +53,24 @@ pub fn prepare(request: &mut Request, origin: &HttpOrigin) {
     }
     // RFC 9113 §8.2.3: HTTP/2 may split Cookie.
     if request.version == Version::HTTP_2 && headers.contains_key(header::COOKIE) {
-        join(headers, header::COOKIE, "; ", &[]);
+        join(headers, header::COOKIE, "; ", None);
     }
 
     if let Some(peer) = request.peer {
-        LAST_PEER.with_borrow_mut(|(known, text)| {
-            if known.replace(peer) != Some(peer) {
-                *text = peer.to_string();
-            }
-            join(headers, FORWARDED_FOR, ", ", &[text]);
-        });
+        join(headers, FORWARDED_FOR, ", ", Some(&peer));
     }
     let version = match request.version {
-        Version::HTTP_10 => "1.0 ",
-        Version::HTTP_2 => "2 ",
-        _ => "1.1 ",
+        Version::HTTP_10 => "1.0",
+        Version::HTTP_2 => "2",
+        _ => "1.1",
     };
-    join(headers, header::VIA, ", ", &[version, &PSEUDONYM]);
+    join(headers, header::VIA, ", ", Some(&format_args!("{version} {}", *PSEUDONYM)));
     let described = headers.contains_key(header::FORWARDED);
     if !described {
         headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static("http"));
     }
     match (&origin.host, headers.get(header::HOST).cloned()) {
-        // The client's host is then no part of the key, so the origin must not learn it.
+        // With `origin.host`, the client's host is not part of the key, so the origin must not see it.
         (Some(host), _) => drop(headers.insert(header::HOST, host.clone())),
         (None, Some(host)) if !described => drop(headers.entry(FORWARDED_HOST).or_insert(host)),
         (None, _) => {}

@@ -9,26 +9,28 @@ use anyhow::Context;
 use arc_swap::ArcSwap;
 use bytes::Bytes;
 use http::uri::{Authority, PathAndQuery, Scheme};
-use http::{Extensions, Method, Response, StatusCode, Uri, Version, header};
+use http::{Extensions, HeaderMap, Method, Response, StatusCode, Uri, Version, header};
 use hyper::body::{Body as _, Incoming};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::{self, Client};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use rustls::ClientConfig;
 
-use super::connector::{Connector, Used};
+use super::connector::{ConnectionUsed, Connector};
+use super::error::{Error, cause};
+use super::forwarding;
 use super::multiplexed::Multiplexed;
 use super::raw_target::{PLACEHOLDER, RawTargetConnector};
-use super::upload::Progress;
-use super::{Error, forwarding};
+use super::upload::UploadProgress;
 use crate::body::Body;
 use crate::config::{Endpoint, HttpOrigin};
 use crate::policy::{Request, fields};
 use crate::tls;
 
-/// Below the 5 s after which many servers close an idle connection, which a POST cannot recover from.
+/// Many servers close an idle connection after 5 s. herdgate closes it first, because a POST that meets a closing
+/// connection cannot be sent again.
 const IDLE: Duration = Duration::from_secs(4);
-/// As long as clients commonly wait for a 100 before they send anyway.
+/// How long a body is held for the origin's `100 Continue`. Clients commonly wait this long before they send anyway.
 const CONTINUES_AFTER: Duration = Duration::from_secs(1);
 /// A page may send a field for each cookie and each file to preload, and hyper's own limit is 100.
 const MOST_FIELDS: usize = 1000;
@@ -46,10 +48,10 @@ pub struct Http {
 
 struct Pools {
     http1: Pool,
-    /// Keeps no connection, so a retry cannot meet another dead one.
+    /// Opens a new connection each time, so that a retry cannot get another dead one.
     unpooled: Pool,
     http2: Multiplexed,
-    /// What `unpooled` is made of, for a request that needs a connector of its own.
+    /// The builder and the connector of `unpooled`, for a request that needs a connector of its own.
     unpooled_builder: legacy::Builder,
     connector: HttpsConnector<Connector>,
 }
@@ -105,8 +107,9 @@ impl Http {
         }))
     }
 
-    /// Starts new pools when the origin's name stops leading to an address, for as long as the origin is in use.
-    /// Each new connection looks the name up, but a busy one would stay with the old address for ever.
+    /// Replaces the pools when an address disappears from the DNS answer for the origin's name. It runs while the
+    /// origin is in use. Each new connection looks the name up, but a busy connection would keep the old address for
+    /// ever.
     pub async fn follow_name(origin: Weak<Http>) {
         let mut known = BTreeSet::new();
         while let Some(http) = origin.upgrade() {
@@ -147,10 +150,10 @@ impl Http {
         }
         let mut outbound = self.outbound(request, body, grpc)?;
         let hold = expects.then(|| CONTINUES_AFTER.min(self.settings.timeout / 2));
-        let upload = streams.then(|| Progress::watch(&mut outbound, hold));
+        let upload = streams.then(|| UploadProgress::watch(&mut outbound, hold));
         let stalled = async {
             match &upload {
-                // A stream may be silent for as long as it likes, and gRPC carries its own deadlines.
+                // A gRPC stream may be silent for any time, and has its own deadlines.
                 _ if grpc => std::future::pending().await,
                 Some(upload) => upload.stalled(self.settings.timeout).await,
                 None => tokio::time::sleep(self.settings.timeout).await,
@@ -161,25 +164,19 @@ impl Http {
             answer = self.exchange(outbound, raw_target) => answer,
             () = stalled => Err(Error::Timeout),
         };
-        let mut response = answer
-            .map_err(|error| if upload.as_ref().is_some_and(Progress::is_on_client) { Error::Upload } else { error })?;
-        if let Some(Used(used)) = response.extensions().get() {
+        let mut response = answer.map_err(|error| {
+            if upload.as_ref().is_some_and(UploadProgress::waits_on_client) { Error::Upload } else { error }
+        })?;
+        if let Some(ConnectionUsed(used)) = response.extensions().get() {
             used.store(true, Relaxed);
         }
         *response.version_mut() = Version::HTTP_11;
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-            // RFC 9112 §6.3: the chunks frame the body, whatever length is claimed beside them.
-            if response.headers().contains_key(header::TRANSFER_ENCODING) {
-                response.headers_mut().remove(header::CONTENT_LENGTH);
-                // RFC 9112 §7.2: hyper undoes only the chunks, and the client would not be told of the rest.
-                let coded = |coding| fields::lists(response.headers(), header::TRANSFER_ENCODING, coding);
-                if ["gzip", "x-gzip", "deflate", "compress", "x-compress"].into_iter().any(coded) {
-                    return Err(Error::Broken("it used a transfer coding that was not offered".into()));
-                }
-            }
+            check_transfer_coding(response.headers_mut())?;
             fields::remove_hop_by_hop(response.headers_mut());
-            // Whether the client's next bytes are that body or a new request cannot be known.
-            if upload.as_ref().is_some_and(Progress::is_held) {
+            // The client's body was never read. Its next bytes could be that body or a new request, so the connection
+            // must close.
+            if upload.as_ref().is_some_and(UploadProgress::is_held) {
                 response.headers_mut().insert(header::CONNECTION, header::HeaderValue::from_static("close"));
             }
         } else if !upgrading {
@@ -237,15 +234,30 @@ impl Http {
     }
 }
 
+fn check_transfer_coding(headers: &mut HeaderMap) -> Result<(), Error> {
+    if !headers.contains_key(header::TRANSFER_ENCODING) {
+        return Ok(());
+    }
+    // RFC 9112 §6.3: the chunks decide where the body ends, and a Content-Length beside them must be ignored.
+    headers.remove(header::CONTENT_LENGTH);
+    // RFC 9112 §7.2: hyper decodes only `chunked`. The client would get any other coding without being told.
+    let coded = |coding| fields::lists(headers, header::TRANSFER_ENCODING, coding);
+    if ["gzip", "x-gzip", "deflate", "compress", "x-compress"].into_iter().any(coded) {
+        return Err(Error::Broken("it used a transfer coding that was not offered".into()));
+    }
+    Ok(())
+}
+
+/// Whether a connection that had carried a response before was closed without an answer to this request.
 fn died_on_reuse(error: &legacy::Error) -> bool {
     let mut extras = Extensions::new();
     error.connect_info().inspect(|connection| connection.get_extras(&mut extras));
     let garbled =
         std::error::Error::source(error).and_then(|cause| cause.downcast_ref()).is_some_and(hyper::Error::is_parse);
-    !garbled && extras.get().is_some_and(|Used(used)| used.load(Relaxed))
+    !garbled && extras.get().is_some_and(|ConnectionUsed(used)| used.load(Relaxed))
 }
 
 fn describe(error: &legacy::Error) -> Error {
-    let cause = super::cause(error);
+    let cause = cause(error);
     if error.is_connect() { Error::Unreachable(cause) } else { Error::Broken(cause) }
 }

@@ -1,4 +1,5 @@
-//! The one HTTP/2 connection to an origin. A pool would connect to each request's authority, which is the client's.
+//! The one HTTP/2 connection to an origin. hyper's pool is not used, because it would connect to the authority of each
+//! request, which is the host that the client asked for.
 
 use std::time::Duration;
 
@@ -10,8 +11,8 @@ use hyper_util::rt::TokioExecutor;
 use tokio::sync::Mutex;
 use tower_service::Service;
 
-use super::Error;
 use super::connector::Connector;
+use super::error::{Error, cause};
 use crate::body::{Body, BoxError};
 
 pub struct Multiplexed {
@@ -35,7 +36,7 @@ impl Multiplexed {
             Some(request) => self.sender(&address).await?.send_request(request).await,
             None => Err(error.into_error()),
         };
-        answer.map_err(|error| Error::Broken(super::cause(&error)))
+        answer.map_err(|error| Error::Broken(cause(&error)))
     }
 
     async fn sender(&self, address: &Uri) -> Result<SendRequest<Body>, Error> {
@@ -50,6 +51,6 @@ impl Multiplexed {
             Ok(current.insert(sender).clone())
         };
         let connected = tokio::time::timeout(self.connect_timeout, connected).await;
-        connected.unwrap_or_else(|late| Err(late.into())).map_err(|error| Error::Unreachable(super::cause(&*error)))
+        connected.unwrap_or_else(|late| Err(late.into())).map_err(|error| Error::Unreachable(cause(&*error)))
     }
 }

@@ -1,341 +1,148 @@
-//! Accepts connections on one port, and serves HTTP/1 or HTTP/2 on each.
+//! The state of one client connection, which its socket, its service and the watchdog share.
 
-use std::cell::Cell;
-use std::convert::Infallible;
-use std::future::{Ready, poll_fn, ready};
-use std::net::IpAddr;
-use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
+use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Either};
-use http::{Request, Response, StatusCode, Version, header};
-use hyper::body::{Body as _, Frame, Incoming, SizeHint};
-use hyper::server::conn::{http1, http2};
-use hyper::service::Service;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::time::{sleep, timeout};
-use tokio_util::sync::CancellationToken;
+use futures_util::task::AtomicWaker;
 
-use super::framing::LARGEST_HEAD;
-use super::http2::{Eager, Gathering};
-use super::listener::{Listener, Stream};
-use super::socket::Socket;
-use super::target::Target;
-use super::watchdog::{Busy, Order, Watchdog, Watched};
-use crate::admin::Admin;
-use crate::body::{Body, BoxError};
-use crate::events::{self, Kind};
-use crate::metrics::{Gauged, METRICS};
-use crate::policy::{self, Malformed, fields};
-use crate::proxy::{Handled, Proxy, Rejection};
+use super::handoff::Handoff;
 
-const MOST_CONNECTIONS: usize = 100_000;
-/// A stopping node answers what idle connections send for this long, so that it closes none under a request on its way.
-const WINDS_DOWN: Duration = Duration::from_secs(1);
+/// How often the watchdog looks at each connection.
+pub const TICK: Duration = Duration::from_secs(1);
+/// This is longer than the 60 s for which nginx keeps an idle upstream connection, so that nginx closes it first.
+const IDLE_TICKS: u8 = 75;
+/// The time that a half-closed connection gets. TCP does not show whether its client waits for the response or is gone.
+const HALF_CLOSED_TICKS: u8 = 2;
+/// The time that it gets if the close was announced. The client is then probably still waiting.
+const ANNOUNCED_CLOSE_TICKS: u8 = 10;
+const SHED_AFTER_TICKS: u8 = 5;
 
-pub enum Handler {
-    Proxy { proxy: Arc<Proxy>, access_log: bool },
-    Admin(Arc<Admin>),
+/// When a connection must close, from the least urgent to the most urgent.
+#[derive(Clone, Copy, PartialEq, PartialOrd, strum::FromRepr)]
+#[repr(u8)]
+pub enum CloseMode {
+    KeepOpen,
+    /// The next response has `Connection: close`.
+    AfterNextResponse,
+    /// As soon as no request is in progress.
+    WhenIdle,
+    Now,
 }
 
-pub struct Port {
-    handler: Handler,
-    http1: http1::Builder,
-    http2: http2::Builder<Eager>,
-    watchdog: Watchdog,
+#[derive(Default)]
+pub struct ClientConnection {
+    /// The ticks since a request began or a write succeeded.
+    idle_ticks: AtomicU8,
+    /// The number of requests whose response hyper has not fully taken yet.
+    busy: AtomicU32,
+    /// The last write could not go on, because the client is not reading.
+    blocked: AtomicBool,
+    close_mode: AtomicU8,
+    /// One direction of the connection has been closed.
+    half_closed: AtomicBool,
+    /// One side has said that the connection will end, so a half-close does not suggest that the client is gone.
+    pub close_announced: AtomicBool,
+    /// hyper has the whole of the last response, and the connection closes after it.
+    pub closing: AtomicBool,
+    /// The response has no length and no chunks, so only the end of the connection marks its end.
+    pub unframed: AtomicBool,
+    /// The connection has changed from HTTP/1 to HTTP/2 or to a tunnel.
+    pub switched: AtomicBool,
+    /// The number, counted from 1, of the first request whose length is ambiguous. Otherwise 0.
+    pub first_ambiguous: AtomicU64,
+    pub handoff: Handoff,
+    pub waker: AtomicWaker,
 }
 
-impl Handler {
-    fn handle(&self, request: Request<Body>, peer: Option<IpAddr>) -> Handled {
-        match self {
-            Handler::Proxy { proxy, access_log: false } => proxy.handle(request, peer),
-            Handler::Proxy { proxy, access_log: true } => {
-                Handled::Later(Box::pin(logged(proxy.clone(), request, peer)))
-            }
-            Handler::Admin(admin) => {
-                let admin = admin.clone();
-                Handled::Later(Box::pin(async move { admin.handle(request).await }))
-            }
+/// While this exists, its connection does not count as idle.
+pub struct BusyGuard(pub Arc<ClientConnection>);
+
+impl ClientConnection {
+    pub fn mark_active(&self) {
+        self.idle_ticks.store(0, Relaxed);
+    }
+
+    pub fn wrote(&self, went_through: bool) {
+        self.blocked.store(!went_through, Relaxed);
+        if went_through {
+            self.mark_active();
         }
     }
 
-    fn reject(&self, rejection: Rejection) -> Response<Body> {
-        match self {
-            Handler::Proxy { proxy, .. } => proxy.reject(rejection),
-            Handler::Admin(_) => {
-                let mut response = Response::default();
-                *response.status_mut() = match rejection {
-                    Rejection::UrlTooLong => StatusCode::URI_TOO_LONG,
-                    _ => StatusCode::BAD_REQUEST,
-                };
-                response
-            }
+    pub fn busy(self: &Arc<ClientConnection>) -> BusyGuard {
+        self.busy.fetch_add(1, Relaxed);
+        BusyGuard(self.clone())
+    }
+
+    pub fn close_mode(&self) -> CloseMode {
+        CloseMode::from_repr(self.close_mode.load(Relaxed)).unwrap_or(CloseMode::Now)
+    }
+
+    /// A less urgent mode never replaces a more urgent one.
+    pub fn set_close_mode(&self, close_mode: CloseMode) {
+        self.close_mode.fetch_max(close_mode as u8, Relaxed);
+        self.waker.wake();
+    }
+
+    /// Gives a half-closed connection a little time to finish.
+    pub fn mark_half_closed(&self) {
+        if !self.half_closed.swap(true, Relaxed) {
+            self.mark_active();
+            self.set_close_mode(CloseMode::WhenIdle);
         }
     }
 
-    /// Gives a request whose target was masked the target that its client wrote, and then handles it.
-    #[cold]
-    fn handle_masked(&self, mut request: Request<Body>, written: &[u8], peer: Option<IpAddr>) -> Handled {
-        let target = match Target::parse(written) {
-            Ok(target) => target,
-            Err(rejection) => return Handled::Now(self.reject(rejection)),
+    /// Whether it has been idle for long enough to be closed when the node runs out of file descriptors.
+    pub fn can_be_shed(&self) -> bool {
+        self.busy.load(Relaxed) == 0 && self.idle_ticks.load(Relaxed) > SHED_AFTER_TICKS
+    }
+
+    /// Counts one tick, and closes the connection if the client has kept it waiting for too long.
+    pub fn tick(&self) {
+        let (half_closed, blocked) = (self.half_closed.load(Relaxed), self.blocked.load(Relaxed));
+        let allowed = match self.close_announced.load(Relaxed) {
+            _ if !half_closed || blocked => IDLE_TICKS,
+            true => ANNOUNCED_CLOSE_TICKS,
+            false => HALF_CLOSED_TICKS,
         };
-        *request.uri_mut() = target.uri;
-        if let Some(raw) = target.raw {
-            policy::Request::attach_raw_target(request.extensions_mut(), raw);
-        }
-        self.handle(request, peer)
-    }
-}
-
-/// The query is left out, since it may hold a secret.
-async fn logged(proxy: Arc<Proxy>, request: Request<Body>, peer: Option<IpAddr>) -> Response<Body> {
-    let (started, method, uri) = (Instant::now(), request.method().clone(), request.uri().clone());
-    let response = match proxy.handle(request, peer) {
-        Handled::Now(response) => response,
-        Handled::Later(response) => response.await,
-    };
-    let cache = response.headers().get_all("cache-status").iter().next_back().and_then(|status| status.to_str().ok());
-    let (status, ms) = (response.status().as_u16(), started.elapsed().as_micros() as f64 / 1000.0);
-    tracing::info!(target: "access", peer = peer.map(tracing::field::display), %method, path = uri.path(), status, ms, cache, "request");
-    response
-}
-
-impl Port {
-    pub fn new(handler: Handler) -> Arc<Port> {
-        let (mut http1, mut http2) = (http1::Builder::new(), http2::Builder::new(Eager));
-        http1.header_read_timeout(None).max_buf_size(256 * 1024).max_header_size(LARGEST_HEAD);
-        http2.timer(TokioTimer::new()).max_header_list_size(LARGEST_HEAD as u32).max_concurrent_streams(1024);
-        Arc::new(Port { handler, http1, http2, watchdog: Watchdog::default() })
-    }
-
-    pub async fn watch(self: Arc<Port>) {
-        self.watchdog.run().await;
-    }
-
-    /// Takes in what the kernel has already accepted before it closes the listener.
-    pub async fn accept(self: Arc<Port>, mut listener: Listener, stop: CancellationToken) {
-        let mut stopped = pin!(stop.cancelled());
-        loop {
-            let accepted = tokio::select! {
-                biased;
-                () = &mut stopped => break,
-                accepted = poll_fn(|cx| listener.poll_accept(cx)) => accepted,
-            };
-            let cause = match accepted {
-                Ok(_) if self.watchdog.len() >= MOST_CONNECTIONS => format!("there are {MOST_CONNECTIONS} already"),
-                Ok((stream, peer)) => {
-                    self.spawn(stream, peer);
-                    continue;
-                }
-                Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => continue,
-                Err(error) => error.to_string(),
-            };
-            events::warn(Kind::Failure, listener.address().to_string(), format!("cannot accept a connection: {cause}"));
-            self.watchdog.shed_idle();
-            sleep(Duration::from_millis(20)).await;
-        }
-        listener.refuse_new().await;
-        while let Some(Ok((stream, peer))) =
-            tokio::task::unconstrained(poll_fn(|cx| listener.poll_accept(cx))).now_or_never()
-        {
-            self.spawn(stream, peer);
-        }
-    }
-
-    /// Returns when every connection has finished its requests and closed.
-    pub async fn drain(&self) {
-        let closed = || async {
-            while self.watchdog.len() > 0 {
-                sleep(Duration::from_millis(10)).await;
-            }
-        };
-        self.watchdog.tell_all(Order::Wind);
-        let _ = timeout(WINDS_DOWN, closed()).await;
-        self.watchdog.tell_all(Order::Finish);
-        closed().await;
-    }
-
-    fn spawn(self: &Arc<Port>, stream: Stream, peer: Option<IpAddr>) {
-        let watched = Arc::<Watched>::default();
-        let open = Open { port: self.clone(), key: self.watchdog.add(watched.clone()) };
-        tokio::spawn(async move {
-            open.port.serve(stream, peer, watched).await;
-            drop(open)
-        });
-    }
-
-    async fn serve(self: &Arc<Port>, stream: Stream, peer: Option<IpAddr>, watched: Arc<Watched>) {
-        let _counted = matches!(self.handler, Handler::Proxy { .. }).then(|| Gauged::new(&METRICS.connections));
-        let service = Requests { port: self.clone(), peer, watched: watched.clone(), count: Cell::new(0) };
-        let socket = TokioIo::new(Socket::new(stream, watched.clone()));
-        poll_fn(|cx| {
-            watched.waker.register(cx.waker());
-            Poll::Ready(())
-        })
-        .await;
-        let mut connection = self.http1.serve_connection(socket, service).with_upgrades();
-        let ended = obey(&watched, Pin::new(&mut connection), |connection| connection.graceful_shutdown()).await;
-        // Trying HTTP/1 first spares its connections the extra read of looking for HTTP/2's preface.
-        if let Some(Err(error)) = ended
-            && error.is_parse_version_h2()
-            && let Some(parts) = connection.into_parts()
-        {
-            let socket = Gathering::new(parts.io.into_inner().switch(&parts.read_buf));
-            let mut connection = Box::pin(self.http2.serve_connection(TokioIo::new(socket.clone()), parts.service));
-            let mut served = pin!(obey(&watched, connection.as_mut(), |connection| connection.graceful_shutdown()));
-            poll_fn(|cx| match (served.as_mut().poll(cx), socket.poll_send(cx)) {
-                (Poll::Ready(_), _) | (_, Poll::Ready(Err(_))) => Poll::Ready(()),
-                _ => Poll::Pending,
-            })
-            .await;
+        let waits_on_client = self.busy.load(Relaxed) == 0 || blocked || half_closed;
+        if !waits_on_client {
+            self.mark_active();
+        } else if self.idle_ticks.fetch_add(1, Relaxed) >= allowed {
+            self.set_close_mode(CloseMode::Now);
         }
     }
 }
 
-/// Drives a connection under the watchdog's orders. `None` if it was told to close.
-async fn obey<C: Future>(
-    watched: &Watched,
-    mut connection: Pin<&mut C>,
-    finish: impl Fn(Pin<&mut C>),
-) -> Option<C::Output> {
-    let mut finishing = false;
-    poll_fn(|cx| {
-        // An order uses up the waker, and a sterner one may follow.
-        if watched.order() != Order::Serve {
-            watched.waker.register(cx.waker());
-        }
-        match watched.order() {
-            Order::Close => return Poll::Ready(None),
-            Order::Finish if !std::mem::replace(&mut finishing, true) => finish(connection.as_mut()),
-            _ => {}
-        }
-        connection.as_mut().poll(cx).map(Some)
-    })
-    .await
+impl BusyGuard {
+    pub fn close_mode(&self) -> CloseMode {
+        self.0.close_mode()
+    }
 }
 
-/// A connection's place in its port's watchdog.
-struct Open {
-    port: Arc<Port>,
-    key: usize,
-}
-
-impl Drop for Open {
+impl Drop for BusyGuard {
     fn drop(&mut self) {
-        self.port.watchdog.forget(self.key);
+        self.0.busy.fetch_sub(1, Relaxed);
     }
 }
 
-/// Answers the requests of one connection.
-struct Requests {
-    port: Arc<Port>,
-    peer: Option<IpAddr>,
-    watched: Arc<Watched>,
-    /// The number of the latest request, counted from 1.
-    count: Cell<u64>,
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl Requests {
-    fn is_ambiguous(&self, request: &Request<Incoming>) -> bool {
-        if request.version() == Version::HTTP_2 {
-            return fields::list(request.headers(), header::CONTENT_LENGTH).nth(1).is_some();
-        }
-        (1..=self.count.get()).contains(&self.watched.ambiguous.load(Relaxed))
-    }
-}
-
-impl Service<Request<Incoming>> for Requests {
-    type Response = Response<Sent>;
-    type Error = Infallible;
-    type Future = Either<Ready<Result<Response<Sent>, Infallible>>, Later>;
-
-    fn call(&self, request: Request<Incoming>) -> Self::Future {
-        self.watched.stir();
-        let number = self.count.get() + 1;
-        self.count.set(number);
-        let version = request.version();
-        let connection = fields::bytes(request.headers(), header::CONNECTION);
-        let (has_connection, asks_close) =
-            (connection.is_some(), connection.is_some_and(|value| value.eq_ignore_ascii_case(b"close")));
-        let last = version == Version::HTTP_10 || asks_close;
-        self.watched.patient.store(last, Relaxed);
-        let handled = match (&self.port.handler, self.watched.handoff.take_target()) {
-            (Handler::Proxy { proxy, .. }, _) if self.is_ambiguous(&request) => {
-                Handled::Now(proxy.reject(Rejection::Malformed(Malformed::Framing)))
-            }
-            (handler, Some(written)) => handler.handle_masked(request.map(Body::Incoming), &written, self.peer),
-            (handler, None) => handler.handle(request.map(Body::Incoming), self.peer),
+    #[test]
+    fn only_a_connection_that_waits_on_its_client_is_closed() {
+        let after_ticks = |busy: bool, blocked: bool| {
+            let client = Arc::<ClientConnection>::default();
+            let _busy = busy.then(|| client.busy());
+            client.wrote(!blocked);
+            (0..IDLE_TICKS).for_each(|_| client.tick());
+            assert!(client.close_mode() == CloseMode::KeepOpen);
+            client.tick();
+            client.close_mode() == CloseMode::Now
         };
-        match handled {
-            Handled::Now(response) => {
-                self.watched.handoff.answer_now(number);
-                // HTTP/1.0 may ask to keep the connection.
-                self.watched.closing.store(asks_close || (last && !has_connection), Relaxed);
-                Either::Left(ready(Ok(sent(response, self.watched.order(), None))))
-            }
-            Handled::Later(response) => {
-                Either::Right(Later { response, version, number, busy: Some(self.watched.busy()) })
-            }
-        }
-    }
-}
-
-struct Later {
-    response: BoxFuture<'static, Response<Body>>,
-    version: Version,
-    /// The request's number on its connection.
-    number: u64,
-    busy: Option<Busy>,
-}
-
-impl Future for Later {
-    type Output = Result<Response<Sent>, Infallible>;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let response = std::task::ready!(self.response.poll_unpin(cx));
-        let busy = self.busy.take();
-        if let Some(Busy(watched)) = &busy {
-            watched.switched.fetch_or(response.status() == StatusCode::SWITCHING_PROTOCOLS, Relaxed);
-            watched.handoff.answer_later(self.number);
-            let unframed = self.version == Version::HTTP_10 && response.body().size_hint().exact().is_none();
-            watched.unframed.store(unframed, Relaxed);
-        }
-        Poll::Ready(Ok(sent(response, busy.as_ref().map_or(Order::Serve, Busy::order), busy)))
-    }
-}
-
-fn sent(mut response: Response<Body>, order: Order, busy: Option<Busy>) -> Response<Sent> {
-    if order != Order::Serve && !response.status().is_informational() {
-        response.headers_mut().insert(header::CONNECTION, http::HeaderValue::from_static("close"));
-    }
-    response.map(|body| Sent { body, _busy: busy })
-}
-
-/// A response's body, which keeps its connection busy until hyper has all of it.
-struct Sent {
-    body: Body,
-    _busy: Option<Busy>,
-}
-
-impl hyper::body::Body for Sent {
-    type Data = Bytes;
-    type Error = BoxError;
-
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        Pin::new(&mut self.body).poll_frame(cx)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        assert_eq!([after_ticks(false, false), after_ticks(true, true), after_ticks(true, false)], [true, true, false]);
     }
 }

@@ -1,7 +1,8 @@
 //! Follows the requests in an HTTP/1 connection's bytes, to find one whose length is ambiguous (RFC 9112 §6.3).
 //!
-//! hyper picks one reading of such a request and hides the fields that gave the other, which a proxy in front may
-//! have picked. This need only agree with hyper on what hyper accepts, since anything else ends the connection.
+//! hyper chooses one length for such a request, and hides the headers that gave the other. A proxy in front may have
+//! chosen the other one, which allows request smuggling. This parser has to agree with hyper only on input that hyper
+//! accepts, because any other input ends the connection.
 
 #[cfg(test)]
 mod tests;
@@ -11,20 +12,21 @@ use crate::policy::fields;
 pub const LARGEST_HEAD: usize = 64 * 1024;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Length {
+enum BodyLength {
     Bytes(u64),
     Chunked,
 }
 
 /// What the next line is.
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Next {
+enum NextLine {
     #[default]
     Request,
-    Field(Option<Length>),
+    /// A header line. It holds the length that an earlier line of this head has stated.
+    Field(Option<BodyLength>),
     ChunkSize,
     Trailer,
-    /// Nothing more can be trusted.
+    /// The framing was ambiguous or invalid, so it is not known where the next request starts.
     Lost,
 }
 
@@ -36,7 +38,7 @@ pub struct LinePiece<'a> {
 
 #[derive(Default)]
 pub struct Framing {
-    next: Next,
+    next: NextLine,
     /// Bytes of a body that come before the next line.
     skip: u64,
     /// The start of a line that two reads share. It holds no memory otherwise.
@@ -54,7 +56,7 @@ impl Framing {
     /// Takes the bytes that come before the first piece of a request line that `stop` picks, and returns their number.
     pub fn scan_until(&mut self, all: &[u8], stop: impl Fn(LinePiece<'_>) -> bool) -> usize {
         let mut bytes = all;
-        while self.next != Next::Lost {
+        while self.next != NextLine::Lost {
             let skipped = self.skip.min(bytes.len() as u64);
             (self.skip, bytes) = (self.skip - skipped, &bytes[skipped as usize..]);
             if bytes.is_empty() {
@@ -62,14 +64,14 @@ impl Framing {
             }
             let end = memchr::memchr(b'\n', bytes);
             let piece = &bytes[..end.unwrap_or(bytes.len())];
-            if self.next == Next::Request
+            if self.next == NextLine::Request
                 && stop(LinePiece { bytes: piece, is_whole: end.is_some() && self.partial.is_empty() })
             {
                 return all.len() - bytes.len();
             }
             let Some(end) = end else {
                 if self.partial.len() + piece.len() > LARGEST_HEAD {
-                    (self.next, self.partial) = (Next::Lost, Vec::new());
+                    (self.next, self.partial) = (NextLine::Lost, Vec::new());
                 } else {
                     self.partial.extend_from_slice(piece);
                 }
@@ -86,9 +88,9 @@ impl Framing {
         all.len()
     }
 
-    /// How many requests were sound, once what follows them is not.
+    /// Once the framing is lost, the number of requests that came before that point. Until then, `None`.
     pub fn sound_requests(&self) -> Option<u64> {
-        (self.next == Next::Lost).then_some(self.heads)
+        (self.next == NextLine::Lost).then_some(self.heads)
     }
 
     /// How many requests have arrived up to the end of their head.
@@ -102,53 +104,67 @@ impl Framing {
     }
 
     pub fn is_between_requests(&self) -> bool {
-        self.next == Next::Request && self.skip == 0 && self.partial.is_empty()
+        self.next == NextLine::Request && self.skip == 0 && self.partial.is_empty()
     }
 
     /// `line` is without its LF.
-    fn after(&mut self, line: &[u8]) -> Next {
+    fn after(&mut self, line: &[u8]) -> NextLine {
         let blank = matches!(line, b"" | b"\r");
         match self.next {
-            Next::Request if blank => Next::Request,
-            Next::Request => Next::Field(None),
-            Next::Field(length) if blank => {
+            NextLine::Request if blank => NextLine::Request,
+            NextLine::Request => NextLine::Field(None),
+            NextLine::Field(length) if blank => {
                 self.heads += 1;
                 match length {
-                    Some(Length::Chunked) => return Next::ChunkSize,
-                    Some(Length::Bytes(length)) => self.skip = length,
+                    Some(BodyLength::Chunked) => return NextLine::ChunkSize,
+                    Some(BodyLength::Bytes(length)) => self.skip = length,
                     None => {}
                 }
-                Next::Request
+                NextLine::Request
             }
-            Next::Field(earlier) => match (stated_length(line), earlier) {
-                (None, _) => self.next,
-                (Some(Some(length)), None) => Next::Field(Some(length)),
-                _ => Next::Lost,
+            NextLine::Field(earlier) => match (stated_length(line), earlier) {
+                (StatedLength::Nothing, _) => self.next,
+                (StatedLength::Valid(length), None) => NextLine::Field(Some(length)),
+                _ => NextLine::Lost,
             },
-            // A bare LF ends a line of the head, and for hyper none after it.
-            _ if !line.ends_with(b"\r") => Next::Lost,
-            Next::ChunkSize => match chunk_size(line) {
-                Some(0) => Next::Trailer,
+            // hyper accepts a bare LF as the end of a line in the head, but not in a chunked body.
+            _ if !line.ends_with(b"\r") => NextLine::Lost,
+            NextLine::ChunkSize => match chunk_size(line) {
+                Some(0) => NextLine::Trailer,
                 Some(size) => {
                     self.skip = size.saturating_add(2);
-                    Next::ChunkSize
+                    NextLine::ChunkSize
                 }
-                None => Next::Lost,
+                None => NextLine::Lost,
             },
-            Next::Trailer if blank => Next::Request,
-            Next::Trailer | Next::Lost => self.next,
+            NextLine::Trailer if blank => NextLine::Request,
+            NextLine::Trailer | NextLine::Lost => self.next,
         }
     }
 }
 
-/// `None` for a field that does not frame the body, and `Some(None)` for one that does so in a way that is refused.
-fn stated_length(line: &[u8]) -> Option<Option<Length>> {
+/// What one header line says about the length of the body.
+enum StatedLength {
+    /// The line is about something else.
+    Nothing,
+    Valid(BodyLength),
+    /// A `Content-Length` that is not a number, or a `Transfer-Encoding` other than `chunked`.
+    Refused,
+}
+
+fn stated_length(line: &[u8]) -> StatedLength {
     let value = |name: &[u8]| {
         let (start, value) = line.split_at_checked(name.len())?;
         (start.ends_with(b":") && start.eq_ignore_ascii_case(name)).then(|| value.trim_ascii())
     };
-    let bytes = value(b"content-length:").map(|digits| fields::number(digits).map(Length::Bytes));
-    bytes.or_else(|| Some(value(b"transfer-encoding:")?.eq_ignore_ascii_case(b"chunked").then_some(Length::Chunked)))
+    let length = if let Some(digits) = value(b"content-length:") {
+        fields::number(digits).map(BodyLength::Bytes)
+    } else if let Some(coding) = value(b"transfer-encoding:") {
+        coding.eq_ignore_ascii_case(b"chunked").then_some(BodyLength::Chunked)
+    } else {
+        return StatedLength::Nothing;
+    };
+    length.map_or(StatedLength::Refused, StatedLength::Valid)
 }
 
 fn chunk_size(line: &[u8]) -> Option<u64> {

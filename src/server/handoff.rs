@@ -7,17 +7,17 @@ use std::task::Waker;
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 
-/// Both sides run in the connection's one task, so no access needs an ordering.
+/// The socket and the service run in the same task, so relaxed ordering is enough.
 #[derive(Default)]
 pub struct Handoff {
-    /// How many of the connection's requests have the head of their response.
+    /// The number of requests on this connection whose response head is ready.
     answered: AtomicU64,
     /// Set while the socket holds bytes back until a request is answered.
     reader: AtomicWaker,
     /// The real target of the next request. One place is enough, because a target is masked only after every request
     /// before it has been answered.
     target: Mutex<Option<Vec<u8>>>,
-    /// Spares an ordinary request the lock.
+    /// Lets a request without a masked target skip the lock.
     has_target: AtomicBool,
 }
 

@@ -1,4 +1,4 @@
-//! Spares HTTP/2 a system call and a task for each response.
+//! An executor and a socket that save HTTP/2 a task and a system call for each response.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -9,15 +9,15 @@ use bytes::{Buf, BytesMut};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::socket::Socket;
+use super::socket::ClientSocket;
 
-const GATHERED: usize = 64 * 1024;
+const BATCH_BYTES: usize = 64 * 1024;
 
-/// Starts a stream's work on the spot, and gives it a task only if it has to wait. A hit does not.
+/// Polls a stream's future at once, and spawns a task only if it has to wait. A cache hit never waits.
 #[derive(Clone, Copy)]
-pub struct Eager;
+pub struct EagerExecutor;
 
-impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Eager {
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for EagerExecutor {
     fn execute(&self, work: F) {
         let mut work = Box::pin(work);
         if work.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
@@ -26,16 +26,17 @@ impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Eager {
     }
 }
 
-/// A socket that holds writes back until [`Gathering::poll_send`]. The protocol's own code flushes after every body.
+/// A socket that collects writes until [`BatchingSocket::poll_send`]. Without it, the HTTP/2 library would flush after
+/// every body.
 #[derive(Clone)]
-pub struct Gathering(Arc<Mutex<Buffered>>);
+pub struct BatchingSocket(Arc<Mutex<BufferedSocket>>);
 
-struct Buffered {
-    socket: Socket,
+struct BufferedSocket {
+    socket: ClientSocket,
     unsent: BytesMut,
 }
 
-impl Buffered {
+impl BufferedSocket {
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         while !self.unsent.is_empty() {
             let sent = ready!(Pin::new(&mut self.socket).poll_write(cx, &self.unsent))?;
@@ -45,12 +46,12 @@ impl Buffered {
     }
 }
 
-impl Gathering {
-    pub fn new(socket: Socket) -> Gathering {
-        Gathering(Arc::new(Mutex::new(Buffered { socket, unsent: BytesMut::new() })))
+impl BatchingSocket {
+    pub fn new(socket: ClientSocket) -> BatchingSocket {
+        BatchingSocket(Arc::new(Mutex::new(BufferedSocket { socket, unsent: BytesMut::new() })))
     }
 
-    /// Must follow each poll of the connection.
+    /// Sends what has been collected. It must be called after each poll of the connection.
     pub fn poll_send(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut buffered = self.0.lock();
         ready!(buffered.poll_send(cx))?;
@@ -60,13 +61,13 @@ impl Gathering {
     }
 }
 
-impl AsyncRead for Gathering {
+impl AsyncRead for BatchingSocket {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.0.lock().socket).poll_read(cx, buffer)
     }
 }
 
-impl AsyncWrite for Gathering {
+impl AsyncWrite for BatchingSocket {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
@@ -77,11 +78,11 @@ impl AsyncWrite for Gathering {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let mut buffered = self.0.lock();
-        if buffered.unsent.len() >= GATHERED {
+        if buffered.unsent.len() >= BATCH_BYTES {
             ready!(buffered.poll_send(cx))?;
         }
         let before = buffered.unsent.len();
-        buffered.unsent.reserve((GATHERED / 4).saturating_sub(before));
+        buffered.unsent.reserve((BATCH_BYTES / 4).saturating_sub(before));
         slices.iter().for_each(|slice| buffered.unsent.extend_from_slice(slice));
         Poll::Ready(Ok(buffered.unsent.len() - before))
     }

@@ -12,22 +12,22 @@ use tokio_util::either::Either;
 
 use crate::config::Address;
 
-/// Room for a herd. The kernel lowers it to `somaxconn`.
+/// This is large enough for a burst of clients. The kernel lowers it to `somaxconn`.
 const BACKLOG: u32 = 16_384;
 /// Long enough for a handshake from a nearby proxy.
 const HANDSHAKES_WITHIN: Duration = Duration::from_millis(20);
 
-pub type Stream = Either<TcpStream, UnixStream>;
+pub type ClientStream = Either<TcpStream, UnixStream>;
 
-pub struct Listener {
+pub struct PortListener {
     socket: Either<TcpListener, UnixListener>,
     address: Address,
     /// The unix socket's file, until it is removed.
     file: Option<PathBuf>,
 }
 
-impl Listener {
-    pub fn bind(address: &Address) -> io::Result<Listener> {
+impl PortListener {
+    pub fn bind(address: &Address) -> io::Result<PortListener> {
         match address {
             Address::Tcp(address) => {
                 let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -37,7 +37,7 @@ impl Listener {
                 socket.set_keepalive(true)?;
                 socket.bind(*address)?;
                 let listener = socket.listen(BACKLOG)?;
-                Ok(Listener {
+                Ok(PortListener {
                     address: Address::Tcp(listener.local_addr()?),
                     socket: Either::Left(listener),
                     file: None,
@@ -54,9 +54,10 @@ impl Listener {
                 }
                 let socket = UnixSocket::new_stream()?;
                 socket.bind(path)?;
-                // As open as a loopback port. The folder's permissions decide who can reach it.
+                // Every local user may connect, as on a loopback port. The folder's permissions decide who can reach
+                // the socket.
                 std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o666))?;
-                Ok(Listener {
+                Ok(PortListener {
                     address: address.clone(),
                     socket: Either::Right(socket.listen(BACKLOG)?),
                     file: Some(path.clone()),
@@ -69,7 +70,7 @@ impl Listener {
         &self.address
     }
 
-    pub fn poll_accept(&self, cx: &mut Context<'_>) -> Poll<io::Result<(Stream, Option<IpAddr>)>> {
+    pub fn poll_accept(&self, cx: &mut Context<'_>) -> Poll<io::Result<(ClientStream, Option<IpAddr>)>> {
         match &self.socket {
             Either::Left(tcp) => {
                 tcp.poll_accept(cx).map_ok(|(stream, peer)| (Either::Left(stream), Some(peer.ip().to_canonical())))
@@ -82,7 +83,7 @@ impl Listener {
     /// and a proxy in front cannot try a POST again once it has sent it.
     pub async fn refuse_new(&mut self) {
         self.remove_file();
-        // Tied to an interface that does not exist, the listener matches no further SYN.
+        // Binding the listener to an interface that does not exist makes the kernel refuse further handshakes.
         #[cfg(target_os = "linux")]
         if let Either::Left(tcp) = &self.socket {
             let _ = socket2::SockRef::from(tcp).bind_device_by_index_v4(std::num::NonZeroU32::new(i32::MAX as u32));
@@ -97,7 +98,7 @@ impl Listener {
     }
 }
 
-impl Drop for Listener {
+impl Drop for PortListener {
     fn drop(&mut self) {
         self.remove_file();
     }

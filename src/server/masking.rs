@@ -68,7 +68,7 @@ fn needs_masking(piece: LinePiece<'_>) -> bool {
 }
 
 #[derive(Clone, Copy)]
-enum Part {
+enum RequestLinePart {
     Method,
     Target,
     Version,
@@ -76,7 +76,7 @@ enum Part {
 
 struct MaskedLine {
     /// The part that the next byte belongs to.
-    part: Part,
+    part: RequestLinePart,
     /// As the client wrote it.
     target: Vec<u8>,
 }
@@ -84,7 +84,7 @@ struct MaskedLine {
 impl MaskedLine {
     /// `start` is what hyper has already read of the line, which needed no mask.
     fn after(start: &[u8]) -> MaskedLine {
-        let mut line = MaskedLine { part: Part::Method, target: Vec::new() };
+        let mut line = MaskedLine { part: RequestLinePart::Method, target: Vec::new() };
         for &byte in start {
             line.push(byte);
         }
@@ -94,13 +94,13 @@ impl MaskedLine {
     /// Returns the byte that hyper reads in place of this one.
     fn push(&mut self, byte: u8) -> u8 {
         match (self.part, byte) {
-            (Part::Method, b' ') => self.part = Part::Target,
-            (Part::Target, b' ') => self.part = Part::Version,
-            (Part::Target, _) => {
+            (RequestLinePart::Method, b' ') => self.part = RequestLinePart::Target,
+            (RequestLinePart::Target, b' ') => self.part = RequestLinePart::Version,
+            (RequestLinePart::Target, _) => {
                 self.target.push(byte);
                 return if is_suspect(byte) { MASK } else { byte };
             }
-            (Part::Method | Part::Version, _) => {}
+            (RequestLinePart::Method | RequestLinePart::Version, _) => {}
         }
         byte
     }

@@ -14,10 +14,12 @@ use crate::origin::{self, Database};
 use crate::policy::Id;
 use crate::purge::{PurgeRequest, Purger, Source};
 
-/// How long the role outlasts a node that dies, and how long a node goes without Redis before it listens for itself.
+/// The time after which another node takes over from a listener that died. It is also how long a node goes without
+/// Redis before it listens for itself.
 const TERM: Duration = Duration::from_secs(3);
 const TICK: Duration = Duration::from_millis(500);
-/// A statement that changes many rows sends as many notifications, which are purged this many selectors at a time.
+/// A statement that changes many rows sends many notifications. They are merged into purges of up to this many
+/// selectors.
 const MOST_MERGED: usize = 1000;
 const PURGES_AT_ONCE: usize = 16;
 
@@ -34,7 +36,8 @@ pub async fn follow(cache: Arc<Cache>, purger: Arc<Purger>, stopping: Cancellati
             let Some(channel) = &settings.listen else { continue };
             if !watches.iter().any(|(watched, _)| Arc::ptr_eq(watched, &database)) {
                 let role = Id::of(&[&settings.name, &settings.server.identity(), channel].map(String::as_bytes));
-                let watch = Watch { cache: cache.clone(), purger: purger.clone(), database: database.clone(), role };
+                let watch =
+                    DatabaseWatch { cache: cache.clone(), purger: purger.clone(), database: database.clone(), role };
                 let stop = stopping.child_token();
                 cache.tasks.spawn(watch.run(stop.clone()));
                 watches.push((database, stop));
@@ -44,31 +47,31 @@ pub async fn follow(cache: Arc<Cache>, purger: Arc<Purger>, stopping: Cancellati
     }
 }
 
-struct Watch {
+struct DatabaseWatch {
     cache: Arc<Cache>,
     purger: Arc<Purger>,
     database: Arc<Database>,
     role: Id,
 }
 
-/// Shows in the metrics for as long as it lives.
-struct Listening(prometheus::IntGauge);
+/// While this exists, the metrics show that this node listens to the database.
+struct ListeningGauge(prometheus::IntGauge);
 
-impl Listening {
-    fn new(database: &str) -> Listening {
+impl ListeningGauge {
+    fn new(database: &str) -> ListeningGauge {
         let gauge = METRICS.listening.with_label_values(&[database]);
         gauge.inc();
-        Listening(gauge)
+        ListeningGauge(gauge)
     }
 }
 
-impl Drop for Listening {
+impl Drop for ListeningGauge {
     fn drop(&mut self) {
         self.0.dec();
     }
 }
 
-impl Watch {
+impl DatabaseWatch {
     async fn run(self, stop: CancellationToken) {
         let name = &self.database.settings.name;
         METRICS.listening.with_label_values(&[name]).add(0);
@@ -90,7 +93,8 @@ impl Watch {
         self.resign().await;
     }
 
-    /// `None` without Redis.
+    /// Takes or renews the role of listener, and says whether this node has it. Returns `None` if Redis cannot be
+    /// asked.
     async fn leads(&self) -> Option<bool> {
         self.cache.fleet()?.lead(self.role, TERM).await.ok()
     }
@@ -101,7 +105,8 @@ impl Watch {
         }
     }
 
-    /// A short loss of Redis elects nobody: the purges come through the log afterwards, and a new listener purges all.
+    /// Returns when this node must listen. A short loss of Redis does not make it listen: it gets the purges from the
+    /// log afterwards, and each new listener starts with a purge of all the database's entries.
     async fn elected(&self) {
         let mut answered = Instant::now();
         loop {
@@ -126,7 +131,7 @@ impl Watch {
         let mut listener = self.database.listen().await?;
         self.purge(self.after_gap()).await;
         tracing::info!(database = name, "listening for notifications");
-        let _listening = Listening::new(name);
+        let _listening = ListeningGauge::new(name);
         loop {
             let requests = merge(listener.next().await?.iter().map(|payload| self.read(payload)));
             futures_util::stream::iter(requests).for_each_concurrent(PURGES_AT_ONCE, |one| self.purge(one)).await;
@@ -137,7 +142,8 @@ impl Watch {
         PurgeRequest { tags: vec![self.database.settings.tag()], ..Default::default() }
     }
 
-    /// Nobody can say what a notification that was not heard, or not understood, would have purged.
+    /// The purge that replaces notifications that were missed or not understood. It is wide, because they could have
+    /// named anything.
     fn after_gap(&self) -> PurgeRequest {
         if self.database.settings.gap_purges_everything {
             PurgeRequest { everything: true, ..Default::default() }
@@ -161,13 +167,14 @@ impl Watch {
         })
     }
 
-    /// The only request that is refused selects nothing, and one that Redis does not take is logged when it is back.
+    /// Errors can be ignored. A request is refused only if it selects nothing, and a purge that cannot reach Redis is
+    /// logged when Redis is back.
     async fn purge(&self, request: PurgeRequest) {
         let _ = self.purger.submit(request, Source::Database).await;
     }
 }
 
-/// Fewer requests that purge the same.
+/// Combines requests into fewer that purge the same entries.
 fn merge(requests: impl Iterator<Item = PurgeRequest>) -> Vec<PurgeRequest> {
     let size = |request: &PurgeRequest| request.urls.len() + request.prefixes.len() + request.tags.len();
     let mut merged: Vec<PurgeRequest> = Vec::new();

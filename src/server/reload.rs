@@ -1,6 +1,7 @@
 //! Reloads the config on SIGHUP, and when the file's text changes.
 //!
-//! Reading the text notices every way of changing it, such as the swap of symlinks in a ConfigMap.
+//! The file is polled and its text is compared. This notices every kind of change, such as the swap of symlinks with
+//! which Kubernetes updates a ConfigMap.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +20,8 @@ const POLL: Duration = Duration::from_millis(500);
 pub fn follow(cache: Arc<Cache>, source: Source, text: String) -> std::io::Result<impl Future<Output = ()>> {
     let mut hangups = signal(SignalKind::hangup())?;
     Ok(async move {
-        // A pipe is empty the second time, and with flags that is a valid config.
+        // A pipe would be empty when it is read again. Together with the flags, an empty file could pass as a valid
+        // config.
         if let Some(path) = source.config.as_ref().filter(|path| path.metadata().is_ok_and(|file| !file.is_file())) {
             while hangups.recv().await.is_some() {
                 tracing::warn!("{} cannot be read again, so a change needs a restart", path.display());
@@ -30,7 +32,8 @@ pub fn follow(cache: Arc<Cache>, source: Source, text: String) -> std::io::Resul
             let asked = timeout(POLL, hangups.recv()).await.is_ok();
             let reader = source.clone();
             let Ok(current) = tokio::task::spawn_blocking(move || reader.read()).await else { return };
-            // A file that is being written may parse, and mean something else, so it must read the same twice.
+            // A half-written file may be valid and mean something else, so a change counts only when two reads in a row
+            // agree.
             if asked || (current != tried && current == previous) {
                 reload(&cache, &source, &current);
                 tried = current.clone();
@@ -53,7 +56,7 @@ fn reload(cache: &Cache, source: &Source, text: &Result<String, ConfigError>) {
     let detail = match built {
         Ok((site, kept)) => {
             cache.site.store(site.into());
-            // A route that is gone would keep its last value for ever.
+            // Without a reset, the gauges of a removed route would keep their last value for ever.
             METRICS.breaker_open.reset();
             METRICS.unique_headers.reset();
             if kept.is_empty() {

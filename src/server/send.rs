@@ -10,7 +10,7 @@ use socket2::SockRef;
 use tokio::io::Interest;
 use tokio_util::either::Either;
 
-use super::listener::Stream;
+use super::listener::ClientStream;
 use crate::pages;
 
 #[cfg(target_os = "linux")]
@@ -23,9 +23,9 @@ thread_local! {
     static JOINED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
-/// With `closing`, the last bytes wait for the FIN and share its packet.
+/// With `closing`, the kernel holds the last bytes back, and sends them in the same packet as the FIN.
 pub fn poll_send(
-    stream: &Stream,
+    stream: &ClientStream,
     cx: &mut Context<'_>,
     slices: &[IoSlice<'_>],
     closing: bool,
@@ -43,7 +43,8 @@ pub fn poll_send(
     }
 }
 
-/// `send` costs the kernel less than `sendmsg`, and that less than `writev`, which goes through the file layer.
+/// Small responses are joined and written with `send`, which costs the kernel less than `sendmsg` or `writev`. A large
+/// body in a [memory file](pages) is written with `sendfile`.
 fn send(socket: &SockRef, slices: &[IoSlice<'_>], closing: bool) -> io::Result<usize> {
     let flags = if closing { MORE_FOLLOWS } else { SendFlags::empty() };
     if slices.iter().map(|slice| slice.len()).sum::<usize>() <= LARGEST_JOINED {

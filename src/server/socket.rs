@@ -1,4 +1,4 @@
-//! A client's socket, which tells its connection what hyper does not: how requests are framed, and how writes go.
+//! A client's socket. It records what hyper does not report: how requests are framed, and whether writes are blocked.
 //! It also [masks](super::masking) the targets that hyper would refuse.
 
 use std::io::{self, IoSlice};
@@ -10,28 +10,29 @@ use std::task::{Context, Poll, ready};
 use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::listener::Stream;
+use super::connection::ClientConnection;
+use super::listener::ClientStream;
 use super::masking::Masking;
 use super::send::poll_send;
-use super::watchdog::Watched;
 
-pub struct Socket {
-    stream: Stream,
-    watched: Arc<Watched>,
-    /// Bytes that come before the stream's next. While there are any, the stream is not read, which bounds them.
+pub struct ClientSocket {
+    stream: ClientStream,
+    client: Arc<ClientConnection>,
+    /// Bytes that were read from the stream and not yet given to hyper. The stream is not read while there are any,
+    /// which limits their size.
     unread: BytesMut,
     masking: Masking,
     shut_down: bool,
 }
 
-impl Socket {
-    pub fn new(stream: Stream, watched: Arc<Watched>) -> Socket {
-        Socket { stream, watched, unread: BytesMut::new(), masking: Masking::default(), shut_down: false }
+impl ClientSocket {
+    pub fn new(stream: ClientStream, client: Arc<ClientConnection>) -> ClientSocket {
+        ClientSocket { stream, client, unread: BytesMut::new(), masking: Masking::default(), shut_down: false }
     }
 
-    /// Leaves HTTP/1. The bytes that hyper has read and not used are the next to be read.
-    pub fn switch(mut self, unused: &[u8]) -> Socket {
-        self.watched.switched.store(true, Relaxed);
+    /// Stops treating the bytes as HTTP/1. `unused` is what hyper has read and not used, and is read again first.
+    pub fn switch(mut self, unused: &[u8]) -> ClientSocket {
+        self.client.switched.store(true, Relaxed);
         self.unread = unused.iter().chain(&self.unread).collect();
         self
     }
@@ -45,27 +46,28 @@ impl Socket {
         if self.unread.is_empty() {
             ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
             let read = &mut buffer.filled_mut()[before..];
-            // hyper would drop the response to a client that has only stopped sending (RFC 9112 §9.6).
+            // The end of the stream is hidden from hyper, which would drop the response. The client may have closed
+            // only its sending side (RFC 9112 §9.6).
             if read.is_empty() && self.is_between_requests() {
-                self.watched.part();
+                self.client.mark_half_closed();
                 return Poll::Pending;
             }
-            let passed = self.masking.pass(read, &self.watched.handoff);
+            let passed = self.masking.pass(read, &self.client.handoff);
             if passed < read.len() {
                 self.unread = BytesMut::from(&read[passed..]);
                 buffer.set_filled(before + passed);
             }
         } else {
             let length = self.unread.len().min(buffer.remaining());
-            let passed = self.masking.pass(&mut self.unread[..length], &self.watched.handoff);
+            let passed = self.masking.pass(&mut self.unread[..length], &self.client.handoff);
             self.move_unread(passed, buffer);
         }
         if let Some(sound) = self.masking.framing().sound_requests() {
-            self.watched.ambiguous.store(sound + 1, Relaxed);
+            self.client.first_ambiguous.store(sound + 1, Relaxed);
         }
         // An empty read would tell hyper that the connection has ended.
         if !self.unread.is_empty() && buffer.filled().len() == before {
-            self.watched.handoff.wake_on_answer(cx.waker());
+            self.client.handoff.wake_on_answer(cx.waker());
             return Poll::Pending;
         }
         Poll::Ready(Ok(()))
@@ -80,10 +82,11 @@ impl Socket {
         }
     }
 
-    /// RFC 9112 §9.6: closing under a request that is still arriving would reset the connection, and lose its response.
+    /// Reads and discards input until the client closes. Closing while a request is still arriving would reset the
+    /// connection, and the client could lose the response (RFC 9112 §9.6).
     fn poll_linger(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.watched.patient.store(true, Relaxed);
-        self.watched.part();
+        self.client.close_announced.store(true, Relaxed);
+        self.client.mark_half_closed();
         let mut scrap = [0; 16 * 1024];
         loop {
             let mut buffer = ReadBuf::new(&mut scrap);
@@ -95,9 +98,9 @@ impl Socket {
     }
 }
 
-impl AsyncRead for Socket {
+impl AsyncRead for ClientSocket {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        if !self.watched.switched.load(Relaxed) {
+        if !self.client.switched.load(Relaxed) {
             return self.poll_read_requests(cx, buffer);
         }
         if self.unread.is_empty() {
@@ -109,7 +112,7 @@ impl AsyncRead for Socket {
     }
 }
 
-impl AsyncWrite for Socket {
+impl AsyncWrite for ClientSocket {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
@@ -119,8 +122,8 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let written = poll_send(&self.stream, cx, slices, self.watched.closing.load(Relaxed));
-        self.watched.wrote(written.is_ready());
+        let written = poll_send(&self.stream, cx, slices, self.client.closing.load(Relaxed));
+        self.client.wrote(written.is_ready());
         written
     }
 
@@ -137,18 +140,18 @@ impl AsyncWrite for Socket {
             ready!(Pin::new(&mut self.stream).poll_shutdown(cx))?;
             self.shut_down = true;
         }
-        if self.is_between_requests() || self.watched.switched.load(Relaxed) {
+        if self.is_between_requests() || self.client.switched.load(Relaxed) {
             return Poll::Ready(Ok(()));
         }
         self.poll_linger(cx)
     }
 }
 
-impl Drop for Socket {
+impl Drop for ClientSocket {
     /// A reset is the only way to tell an HTTP/1.0 client that a body of unknown length was cut short.
     fn drop(&mut self) {
-        if let Stream::Left(tcp) = &self.stream
-            && self.watched.unframed.load(Relaxed)
+        if let ClientStream::Left(tcp) = &self.stream
+            && self.client.unframed.load(Relaxed)
             && !self.shut_down
         {
             let _ = tcp.set_zero_linger();
