@@ -8,7 +8,7 @@ const WIDTH: f64 = 760.0;
 const LEFT: f64 = 140.0;
 const TOP: f64 = 76.0;
 const BAR: f64 = 7.0;
-/// herdgate's, then those of `Peer::ALL`. They stay apart for colour-blind readers.
+/// herdgate's, then those of `Peer::ALL`. Colour-blind readers can tell them apart.
 const COLOURS: [&str; 5] = ["#d55e00", "#0072b2", "#56b4e9", "#009e73", "#8c8c8c"];
 
 pub fn draw(rows: &[(&Row, &[Figure])]) -> String {
@@ -31,7 +31,7 @@ pub fn draw(rows: &[(&Row, &[Figure])]) -> String {
         shapes.push(text(LEFT - 10.0, y + 18.0, "text-anchor='end'", row));
         let ratio = figure.own / best;
         shapes.push(text(LEFT + ratio.max(1.0) * unit + 6.0, y + 8.0, "", &format!("{ratio:.2}×")));
-        let values = [Some(figure.own)].into_iter().chain(names[1..].iter().map(|name| figure.peer(name).flatten()));
+        let values = [Some(figure.own)].into_iter().chain(names[1..].iter().map(|name| figure.peer(name).value()));
         for (value, colour) in values.zip(COLOURS).filter_map(|(value, colour)| Some((value?, colour))) {
             shapes.push(rectangle(LEFT, y, value / best * unit, BAR - 1.0, colour));
             y += BAR;

@@ -1,4 +1,4 @@
-//! One measured figure, beside the peers' and its target.
+//! One measured figure, with the peers' values and its targets.
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -21,13 +21,30 @@ struct Target {
     met: Option<bool>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum PeerResult {
+    NotRun,
+    Failed,
+    Measured(f64),
+}
+
+impl PeerResult {
+    pub fn value(self) -> Option<f64> {
+        if let PeerResult::Measured(value) = self { Some(value) } else { None }
+    }
+
+    pub fn text(self) -> String {
+        if self == PeerResult::NotRun { String::new() } else { peer_number(self.value()) }
+    }
+}
+
 impl Figure {
     pub fn new(measure: &str, own: f64) -> Figure {
         Figure { measure: measure.into(), own, peers: Vec::new(), targets: Vec::new() }
     }
 
-    /// From herdgate's result and then the peers'.
-    pub fn beside(measure: &str, results: impl IntoIterator<Item = (&'static str, Result<f64>)>) -> Result<Figure> {
+    /// The first result must be herdgate's, and the rest are the peers'.
+    pub fn with_peers(measure: &str, results: impl IntoIterator<Item = (&'static str, Result<f64>)>) -> Result<Figure> {
         let mut results = results.into_iter();
         let mut figure = Figure::new(measure, results.next().context("nothing ran")?.1?);
         for (name, result) in results {
@@ -61,24 +78,27 @@ impl Figure {
         self.target(number(value), Some(met))
     }
 
-    /// At least `factor` times the highest figure of a peer, or of all.
+    /// At least `factor` times the highest figure of this peer, or of all peers if it is `None`.
     pub fn at_least_times(self, factor: f64, peer: Option<Peer>) -> Figure {
         let ratio = self.values(peer).reduce(f64::max).map(|best| self.own / best);
         self.relative("≥", factor, peer, ratio, ratio.map(|ratio| ratio >= factor))
     }
 
-    /// At most `factor` times the lowest figure of a peer, or of all.
+    /// At most `factor` times the lowest figure of this peer, or of all peers if it is `None`.
     pub fn at_most_times(self, factor: f64, peer: Option<Peer>) -> Figure {
         let ratio = self.values(peer).reduce(f64::min).map(|best| self.own / best);
         self.relative("≤", factor, peer, ratio, ratio.map(|ratio| ratio <= factor))
     }
 
-    /// `None` for a peer that did not run, and `Some(None)` for one that failed.
-    pub fn peer(&self, name: &str) -> Option<Option<f64>> {
-        self.peers.iter().find(|(peer, _)| peer == name).map(|(_, value)| *value)
+    pub fn peer(&self, name: &str) -> PeerResult {
+        match self.peers.iter().find(|(peer, _)| peer == name) {
+            None => PeerResult::NotRun,
+            Some((_, None)) => PeerResult::Failed,
+            Some((_, Some(value))) => PeerResult::Measured(*value),
+        }
     }
 
-    /// The figures of one peer, or of all. nginx stands for both of its settings.
+    /// The figures of one peer, or of all. `Peer::Nginx` includes nginx with sendfile.
     pub fn values(&self, peer: Option<Peer>) -> impl Iterator<Item = f64> {
         let named = self.peers.iter().filter(move |(name, _)| name.starts_with(peer.map_or("", Peer::name)));
         named.filter_map(|(_, value)| *value)
@@ -116,7 +136,7 @@ pub fn peer_number(value: Option<f64>) -> String {
     value.map_or("failed".into(), number)
 }
 
-/// Whole with separators from 100 up, and three digits below that.
+/// Formats a whole number with separators from 100 up, and at most three digits below that.
 pub fn number(value: f64) -> String {
     if value.abs() < 100.0 {
         let text = format!("{value:.*}", if value.abs() < 10.0 { 2 } else { 1 });

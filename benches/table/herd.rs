@@ -1,15 +1,15 @@
-//! Several nodes of one program before an origin of their own, and clients that each open a connection.
+//! Several nodes of one program in front of their own origin, and clients that each open a connection.
 
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 
+use crate::connection::{self, Answer, Connection, HOST};
 use crate::machine::Cores;
 use crate::origin::Origin;
 use crate::peers::Peer;
 use crate::proxy::{Proxy, Setup};
 use crate::support::{Redis, eventually};
-use crate::wire::{self, Answer, HOST, Wire};
 
 pub struct Fleet {
     pub nodes: Vec<Proxy>,
@@ -18,34 +18,34 @@ pub struct Fleet {
 }
 
 /// What one client saw. The status is 0 without an answer.
-pub struct Seen {
+pub struct ClientResult {
     pub status: u16,
     /// A 200 with the right body.
-    pub right: bool,
+    pub correct: bool,
     pub stale: bool,
     pub millis: f64,
 }
 
 impl Fleet {
-    /// Of a peer, or else of herdgate around a new Redis.
+    /// Starts nodes of this peer. With `None`, starts herdgate's nodes and a Redis for them.
     pub fn start(peer: Option<Peer>, size: usize, origin: Origin, adjust: impl Fn(Setup) -> Setup) -> Fleet {
         let redis = peer.is_none().then(Redis::start);
         let setup = adjust(redis.iter().fold(setup(&origin), Setup::joining));
         Fleet { nodes: start_nodes(&setup, peer, size), origin, _redis: redis }
     }
 
-    /// Of herdgate, around a Redis that is running.
-    pub fn around(url: &str, size: usize, origin: Origin, yaml: &str) -> Fleet {
+    /// Starts herdgate's nodes on a Redis that is already running.
+    pub fn on_redis(url: &str, size: usize, origin: Origin, yaml: &str) -> Fleet {
         Fleet { nodes: start_nodes(&setup(&origin).joining_url(url).with(yaml), None, size), origin, _redis: None }
     }
 
-    /// Asks the nth node, counting round and round.
-    pub async fn ask(&self, node: usize, target: String) -> Seen {
+    /// Sends one request to the node whose index is `node` modulo the size of the fleet.
+    pub async fn ask(&self, node: usize, target: String) -> ClientResult {
         ask(&self.nodes[node % self.nodes.len()], target).await
     }
 
-    /// So many clients at once, spread over the nodes.
-    pub async fn herd(&self, clients: usize, target: impl Fn(usize) -> String) -> Vec<Seen> {
+    /// Sends a request from each of `clients` at once, spread over the nodes.
+    pub async fn herd(&self, clients: usize, target: impl Fn(usize) -> String) -> Vec<ClientResult> {
         join_all((0..clients).map(|client| self.ask(client, target(client)))).await
     }
 
@@ -71,16 +71,16 @@ fn start_nodes(setup: &Setup, peer: Option<Peer>, size: usize) -> Vec<Proxy> {
     nodes
 }
 
-async fn ask(proxy: &Proxy, target: String) -> Seen {
+async fn ask(proxy: &Proxy, target: String) -> ClientResult {
     let (start, mut request, mut answer) = (Instant::now(), String::new(), Answer::default());
-    wire::encode(&target, &format!("host: {HOST}\r\nconnection: close\r\n"), "", &mut request);
+    connection::encode(&target, &format!("host: {HOST}\r\nconnection: close\r\n"), "", &mut request);
     let exchange = async {
-        let mut wire = Wire::open(&proxy.address).await?;
-        wire.send(&request).await?;
-        wire.receive(&mut answer).await
+        let mut connection = Connection::open(&proxy.address).await?;
+        connection.send(&request).await?;
+        connection.receive(&mut answer).await
     };
     let whole = matches!(tokio::time::timeout(Duration::from_secs(20), exchange).await, Ok(Ok(())));
     let status = if whole { answer.status } else { 0 };
-    let (right, stale) = (status == 200 && answer.is_for(&target), answer.cache_status.contains("ttl=-"));
-    Seen { status, right, stale, millis: start.elapsed().as_secs_f64() * 1e3 }
+    let (correct, stale) = (status == 200 && answer.is_for(&target), answer.cache_status.contains("ttl=-"));
+    ClientResult { status, correct, stale, millis: start.elapsed().as_secs_f64() * 1e3 }
 }

@@ -13,17 +13,18 @@ use http_body_util::{BodyExt, Empty};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::task::{LocalSet, spawn_local};
 
+use crate::connection::{self, Address, Answer, BROWSER, Connection, HOST};
 use crate::origin;
-use crate::wire::{self, Address, Answer, BROWSER, HOST, Wire};
 
-type Script = dyn Fn(u64, &mut String) + Send + Sync;
+/// Appends the text for the request with this number.
+type TextGenerator = dyn Fn(u64, &mut String) + Send + Sync;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Transport {
     KeepAlive,
     /// A new connection for each request.
     Reconnect,
-    /// Without TLS.
+    /// HTTP/2 without TLS.
     Http2,
 }
 
@@ -31,15 +32,16 @@ pub enum Transport {
 pub enum Until {
     Elapsed(Duration),
     Sent(u64),
-    Raised(Arc<AtomicBool>),
+    /// Until this flag is set.
+    Stopped(Arc<AtomicBool>),
 }
 
 #[derive(Clone)]
 pub struct Load {
-    /// Writes the nth target. Numbers go on from one run to the next, and across clones.
-    pub target: Arc<Script>,
+    /// Writes the nth target. The numbering continues from one run to the next, and across clones.
+    pub target: Arc<TextGenerator>,
     /// Writes the nth body, which makes the request a POST.
-    pub body: Option<Arc<Script>>,
+    pub body: Option<Arc<TextGenerator>>,
     pub next: Arc<AtomicU64>,
     pub headers: String,
     pub transport: Transport,
@@ -105,7 +107,7 @@ impl Load {
         Load::new(move |_, out| out.push_str(&target))
     }
 
-    /// `prefix` and a number, through this many keys and round again.
+    /// Requests `prefix/0`, `prefix/1` and so on, and starts again after `keys` of them.
     pub fn cycle(prefix: &'static str, keys: u64) -> Load {
         Load::new(move |n, out| write!(out, "{prefix}/{}", n % keys).unwrap())
     }
@@ -150,15 +152,15 @@ impl Load {
 
     /// Keeps this load going on another thread for as long as `work` takes.
     pub fn during<T>(&self, address: &Address, work: impl FnOnce() -> Result<T>) -> Result<(T, Outcome)> {
-        struct Raise(Arc<AtomicBool>);
-        impl Drop for Raise {
+        struct StopOnDrop(Arc<AtomicBool>);
+        impl Drop for StopOnDrop {
             fn drop(&mut self) {
                 self.0.store(true, Relaxed);
             }
         }
         std::thread::scope(|scope| {
-            let done = Raise(Arc::default());
-            let until = Until::Raised(done.0.clone());
+            let done = StopOnDrop(Arc::default());
+            let until = Until::Stopped(done.0.clone());
             let background = scope.spawn(|| self.run(address, until));
             let result = work();
             drop(done);
@@ -185,14 +187,14 @@ struct Run {
 
 impl Run {
     async fn connection(self: Arc<Run>, index: usize) -> Result<Vec<f64>> {
-        let spoken = async {
+        let exchange = async {
             match self.load.transport {
                 Transport::Http2 => self.http2().await,
                 Transport::KeepAlive | Transport::Reconnect => self.http1(index).await,
             }
         };
         let planned = if let Until::Elapsed(time) = self.until { time } else { Duration::from_secs(240) };
-        tokio::time::timeout(planned + Duration::from_secs(30), spoken).await.context("the answers took too long")?
+        tokio::time::timeout(planned + Duration::from_secs(30), exchange).await.context("the answers took too long")?
     }
 
     /// Writes the next target and returns its number, unless the run is over.
@@ -201,7 +203,7 @@ impl Run {
             let over = match &self.until {
                 Until::Elapsed(time) => self.start.elapsed() >= *time,
                 Until::Sent(count) => n - self.first >= *count,
-                Until::Raised(flag) => flag.load(Relaxed) && n > self.first,
+                Until::Stopped(flag) => flag.load(Relaxed) && n > self.first,
             };
             (!over).then_some(n + 1)
         };
@@ -211,8 +213,8 @@ impl Run {
         Some(n)
     }
 
-    /// Waits for a request's turn, and returns when its latency starts. One that had to wait for the answer
-    /// before it counts from when it was due, so that a stall is charged for all the requests that it holds up.
+    /// Waits for a request's turn, and returns when its latency starts. If a slow answer has made it late,
+    /// that is the time when it was due. So a stall counts against every request that it delays.
     async fn pace(&self, turn: usize) -> Instant {
         let Some(rate) = self.load.rate else { return Instant::now() };
         let due = self.start + Duration::from_secs_f64(turn as f64 / rate);
@@ -228,7 +230,7 @@ impl Run {
         let headers = load.headers.clone() + if reconnect { "connection: close\r\n" } else { "" };
         let (mut targets, mut body, mut requests) = (vec![String::new(); load.depth], String::new(), String::new());
         let (mut answer, mut latencies) = (Answer::default(), Vec::new());
-        let mut kept = if reconnect { None } else { Some(Wire::open(&self.address).await?) };
+        let mut kept = if reconnect { None } else { Some(Connection::open(&self.address).await?) };
         loop {
             let began = self.pace(index + latencies.len() * load.connections).await;
             let mut count = 0;
@@ -238,23 +240,23 @@ impl Run {
             {
                 body.clear();
                 load.body.iter().for_each(|write| write(n, &mut body));
-                wire::encode(&targets[count], &headers, &body, &mut requests);
+                connection::encode(&targets[count], &headers, &body, &mut requests);
                 count += 1;
             }
             if count == 0 {
                 return Ok(latencies);
             }
-            let mut wire = match kept.take() {
-                Some(wire) => wire,
-                None => Wire::open(&self.address).await?,
+            let mut connection = match kept.take() {
+                Some(connection) => connection,
+                None => Connection::open(&self.address).await?,
             };
-            wire.send(&requests).await?;
+            connection.send(&requests).await?;
             for target in &targets[..count] {
-                wire.receive(&mut answer).await?;
+                connection.receive(&mut answer).await?;
                 latencies.push(began.elapsed().as_secs_f64());
                 load.check(target, &answer)?;
             }
-            if reconnect { wire.await_close().await } else { kept = Some(wire) }
+            if reconnect { connection.await_close().await } else { kept = Some(connection) }
         }
     }
 

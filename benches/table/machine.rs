@@ -1,4 +1,4 @@
-//! Cores, and what a process costs according to Linux's /proc.
+//! Pins processes to cores, and reads their CPU time and memory from Linux's /proc.
 
 use std::fs;
 use std::sync::LazyLock;
@@ -38,7 +38,7 @@ impl Cores {
         sched_setaffinity(THIS_THREAD, &set).unwrap();
     }
 
-    /// Whatever `start` starts stays on these cores.
+    /// Runs `start`. The threads and processes that it creates stay on these cores.
     pub fn start<T>(self, start: impl FnOnce() -> T) -> T {
         let before = sched_getaffinity(THIS_THREAD).unwrap();
         self.enter();

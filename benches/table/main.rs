@@ -1,7 +1,8 @@
-//! Measures the real binary beside whichever of nginx, Varnish and HAProxy are installed.
+//! Measures the real binary, and compares it with its peers: those of nginx, Varnish and HAProxy that are installed.
 //! docs/benchmarks.md gives the method.
 
 mod chart;
+mod connection;
 mod figure;
 mod herd;
 mod load;
@@ -11,7 +12,6 @@ mod page;
 mod peers;
 mod proxy;
 mod rows;
-mod wire;
 
 #[allow(dead_code, unused_imports, reason = "the tests use more of their harness")]
 #[path = "../../tests/it"]

@@ -15,8 +15,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::runtime::{Builder, Runtime};
 
+use crate::connection::header;
 use crate::support::Port;
-use crate::wire::header;
 
 pub struct Origin {
     pub port: Port,
@@ -66,7 +66,7 @@ impl Origin {
         self.port.addr()
     }
 
-    /// Requests since the last time that this was asked.
+    /// Returns the number of requests since the last call, and resets it.
     pub fn take_calls(&self) -> u64 {
         self.state.calls.swap(0, Relaxed)
     }
@@ -88,7 +88,7 @@ pub fn size(target: &str) -> Option<usize> {
     segments.nth(2).zip(segments.next())?.0.parse().ok()
 }
 
-/// The response's head.
+/// Appends the head of the response for this target.
 pub fn head(target: &str, out: &mut Vec<u8>) -> Result<()> {
     let (kind, size) = target.split('/').nth(1).zip(size(target)).context("not a target of this origin")?;
     let status = if kind == "missing" { "404 Not Found" } else { "200 OK" };
@@ -134,7 +134,7 @@ impl State {
         Ok(())
     }
 
-    /// Whether the request succeeds.
+    /// Counts a request and waits out the delay. Returns whether the request succeeds.
     async fn work(&self) -> bool {
         self.calls.fetch_add(1, Relaxed);
         let busy = self.busy.fetch_add(1, Relaxed) + 1;

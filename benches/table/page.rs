@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::figure::{Figure, number, peer_number};
+use crate::figure::{Figure, PeerResult, number};
 use crate::peers::{self, Peer};
 use crate::rows::{ROWS, Row};
 use crate::{OPTIONS, chart, machine};
@@ -21,7 +21,7 @@ struct Record {
     figures: Vec<Figure>,
 }
 
-/// The machine, the programs and the rounds.
+/// Describes the machine, the programs' versions and the rounds.
 pub fn conditions() -> String {
     let peers = Peer::PROGRAMS.iter().map(|peer| (peer.name(), peer.version()));
     let programs = peers.chain([("Redis", peers::version("redis-server", "--version"))]);
@@ -64,18 +64,18 @@ fn summary(rows: &[(&Row, &[Figure])]) -> String {
         + "![Requests per CPU second, beside the peers](benchmarks.svg)\n\n"
 }
 
-/// One group, with a column for each peer that ran in it.
+/// The table of one group of rows, with a column for each peer that ran in it.
 fn table(rows: &[(&Row, &[Figure])]) -> String {
     let figures = || rows.iter().flat_map(|(_, figures)| *figures);
     let names = Peer::ALL.iter().map(|peer| peer.name());
-    let peers: Vec<_> = names.filter(|name| figures().any(|figure| figure.peer(name).is_some())).collect();
+    let peers: Vec<_> = names.filter(|name| figures().any(|figure| figure.peer(name) != PeerResult::NotRun)).collect();
     let mut text = format!("### {}\n\n", rows[0].0.heading());
     text += &format!("| row | measure | {} | target | |\n", [&["herdgate"], &peers[..]].concat().join(" | "));
     text += &format!("|---|---|{}---|---|\n", "--:|".repeat(1 + peers.len()));
     for (row, figures) in rows {
         for (index, figure) in figures.iter().enumerate() {
             let label = if index == 0 { format!("`{}`: {}", row.name, row.what) } else { String::new() };
-            let theirs = peers.iter().map(|name| figure.peer(name).map(peer_number).unwrap_or_default());
+            let theirs = peers.iter().map(|name| figure.peer(name).text());
             let cells = [label, figure.measure.clone(), number(figure.own)].into_iter().chain(theirs);
             let cells: Vec<_> = cells.chain([figure.targets(), figure.verdict().into()]).collect();
             text += &format!("| {} |\n", cells.join(" | "));

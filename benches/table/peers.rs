@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use crate::connection::Address;
 use crate::proxy::Setup;
-use crate::wire::Address;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Peer {
@@ -56,7 +56,7 @@ impl Peer {
 
     /// nginx's cache is files, so it gets a folder in memory. Varnish runs compiled code from its folder,
     /// which /dev/shm often forbids.
-    pub fn home(self) -> PathBuf {
+    pub fn parent_folder(self) -> PathBuf {
         if self == Peer::Varnish { std::env::temp_dir() } else { "/dev/shm".into() }
     }
 

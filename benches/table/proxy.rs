@@ -7,13 +7,13 @@ use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use crate::OPTIONS;
+use crate::connection::Address;
 use crate::figure::Figure;
 use crate::load::{Load, Outcome, Until, block_on, quantile};
 use crate::machine::{self, Cores};
 use crate::origin::Origin;
 use crate::peers::{self, Peer};
 use crate::support::{Node, NodeBuilder, Port, Process, Redis, eventually};
-use crate::wire::Address;
 
 /// What every proxy of a row is started with.
 #[derive(Clone)]
@@ -23,9 +23,9 @@ pub struct Setup {
     /// The size of the cache.
     pub mebibytes: usize,
     pub unix: bool,
-    /// Some peers need a listener of its own for it.
+    /// Whether clients speak HTTP/2. Some peers must be told so.
     pub http2: bool,
-    /// Peers get larger buffers.
+    /// Whether the bodies are large, in which case peers get larger buffers.
     pub large_bodies: bool,
     /// HAProxy's limit on requests at the origin.
     pub origin_share: Option<usize>,
@@ -85,7 +85,7 @@ impl Setup {
     }
 
     pub fn peer(&self, peer: Peer) -> Proxy {
-        let (folder, port) = (TempDir::new_in(peer.home()).unwrap(), Port::free());
+        let (folder, port) = (TempDir::new_in(peer.parent_folder()).unwrap(), Port::free());
         let address = if self.unix { Address::Unix(folder.path().join("socket")) } else { Address::Tcp(port.addr()) };
         let mut process = self.cores.start(|| Process::spawn(&mut peer.command(self, &address, folder.path())));
         eventually(&format!("{} listens", peer.name()), || {
@@ -95,9 +95,9 @@ impl Setup {
         Proxy { name: peer.name(), address, program: Program::Peer { process, _port: port }, _folder: folder }
     }
 
-    /// herdgate, and those of these peers that are installed.
-    pub fn field(&self, peers: &[Peer]) -> Field {
-        Field([self.herdgate()].into_iter().chain(present(peers).map(|peer| self.peer(peer))).collect())
+    /// Starts herdgate, and those of these peers that are installed.
+    pub fn contenders(&self, peers: &[Peer]) -> Contenders {
+        Contenders([self.herdgate()].into_iter().chain(present(peers).map(|peer| self.peer(peer))).collect())
     }
 }
 
@@ -159,9 +159,9 @@ impl Proxy {
 }
 
 /// herdgate first, then its peers.
-pub struct Field(pub Vec<Proxy>);
+pub struct Contenders(pub Vec<Proxy>);
 
-impl Field {
+impl Contenders {
     pub fn send(&self, load: &Load, count: u64) -> Result<()> {
         self.0
             .iter()
@@ -169,19 +169,19 @@ impl Field {
     }
 
     pub fn compare(&self, measure: &str, round: impl FnMut(&Proxy) -> Result<f64>) -> Result<Figure> {
-        Figure::beside(measure, self.0.iter().map(|proxy| proxy.name).zip(medians(&self.0, round)))
+        Figure::with_peers(measure, self.0.iter().map(|proxy| proxy.name).zip(medians(&self.0, round)))
     }
 }
 
-/// Each contender's median. They take turns, in a rotating order, so that a slow spell of the machine hits all
-/// alike. The first turn of each is a warm-up.
+/// Each contender's median. They take turns, in a rotating order, so that a slow period of the machine affects
+/// all alike. The first turn of each is a warm-up.
 pub fn medians<T>(contenders: &[T], mut round: impl FnMut(&T) -> Result<f64>) -> Vec<Result<f64>> {
     let mut samples: Vec<Result<Vec<f64>>> = contenders.iter().map(|_| Ok(Vec::new())).collect();
-    for lap in 0..=OPTIONS.rounds as usize {
-        for index in (0..contenders.len()).map(|place| (place + lap) % contenders.len()) {
+    for pass in 0..=OPTIONS.rounds as usize {
+        for index in (0..contenders.len()).map(|place| (place + pass) % contenders.len()) {
             let Ok(values) = &mut samples[index] else { continue };
             match round(&contenders[index]) {
-                Ok(value) => values.extend((lap > 0).then_some(value)),
+                Ok(value) => values.extend((pass > 0).then_some(value)),
                 Err(error) => samples[index] = Err(error),
             }
         }
@@ -189,7 +189,7 @@ pub fn medians<T>(contenders: &[T], mut round: impl FnMut(&T) -> Result<f64>) ->
     samples.into_iter().map(|values| Ok(quantile(values?, 0.5))).collect()
 }
 
-/// `medians` of two things that must both succeed.
+/// Like `medians`, for two contenders that must both succeed.
 pub fn pair<T>(contenders: [T; 2], round: impl FnMut(&T) -> Result<f64>) -> Result<(f64, f64)> {
     let both = medians(&contenders, round).into_iter().collect::<Result<Vec<_>>>()?;
     Ok((both[0], both[1]))

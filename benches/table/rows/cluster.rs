@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::Figures;
-use super::fleet::all_right;
+use super::fleet::require_correct;
 use crate::figure::Figure;
 use crate::herd::Fleet;
 use crate::load::{Load, Until, block_on};
@@ -13,19 +13,19 @@ use crate::machine::Cores;
 use crate::origin::Origin;
 use crate::support::{Cluster, Redis};
 
-/// Nearly all of which are the hot key's body.
+/// The bytes that this master has sent. Nearly all of them are the hot key's body.
 fn bytes_sent(master: &Redis) -> Result<f64> {
     let stats = master.run(&["INFO", "stats"]).text();
     let bytes = stats.lines().find_map(|line| line.strip_prefix("total_net_output_bytes:"));
     Ok(bytes.context("Redis does not say how much it sent")?.parse()?)
 }
 
-/// The busiest master's share in percent, and the origin's calls.
+/// Returns the busiest master's share of the bytes in percent, and the number of origin calls.
 fn read_hot_key(cluster: &Cluster, replicas: &str) -> Result<(f64, f64)> {
     // Exact lifetimes, so that they can be counted: the run ends halfway through the third.
     let rules = format!("defaults: {{replicas: {replicas}, jitter: 0%, refresh_ahead: false}}");
     let yaml = format!("{{memory: {{max_size: 0}}, {rules}, redis: {{namespace: replicas-{replicas}}}}}");
-    let fleet = Fleet::around(&cluster.url(), 3, Origin::instant(), &yaml);
+    let fleet = Fleet::on_redis(&cluster.url(), 3, Origin::instant(), &yaml);
     let sent = || cluster.servers.iter().map(bytes_sent).collect::<Result<Vec<_>>>();
     let (load, before) = (Load { rate: Some(1000.0), ..Load::of("/2/4096/celebrity").on(8) }, sent()?);
     let first = || load.run(&fleet.nodes[0].address, Until::Elapsed(Duration::from_secs(5)));
@@ -48,7 +48,7 @@ pub fn hot_key() -> Figures {
 pub fn cold() -> Figures {
     Cores::Both.enter();
     let cluster = Cluster::start(3, &[]);
-    let fleet = Fleet::around(&cluster.url(), 32, Origin::slow(300), "");
-    all_right(block_on(fleet.herd(640, |_| "/60/1024/celebrity".into())))?;
+    let fleet = Fleet::on_redis(&cluster.url(), 32, Origin::slow(300), "");
+    require_correct(block_on(fleet.herd(640, |_| "/60/1024/celebrity".into())))?;
     Ok(vec![Figure::new("origin calls", fleet.take_calls()).exactly(1.0)])
 }

@@ -30,9 +30,9 @@ fn one_entry(load: Load, adjust: impl FnOnce(&mut Setup)) -> Result<Figure> {
     let origin = Origin::instant();
     let mut setup = Setup::new(&origin);
     adjust(&mut setup);
-    let field = setup.field(Peer::ALL);
-    field.send(&load.on(1), 3)?;
-    field.compare(MEASURE, |proxy| proxy.hits_per_cpu_second(&load.expecting("hit"), &origin))
+    let contenders = setup.contenders(Peer::ALL);
+    contenders.send(&load.on(1), 3)?;
+    contenders.compare(MEASURE, |proxy| proxy.hits_per_cpu_second(&load.expecting("hit"), &origin))
 }
 
 pub fn small(size: usize) -> Figures {
@@ -67,14 +67,15 @@ pub fn many() -> Figures {
     let route = |n| format!("\n- {{name: r{n}, path: '/varied/1000/r{n}/{{id}}', tags: ['item:{{id}}', r{n}]}}");
     let routes = format!("routes:{}", (0..ROUTES).map(route).collect::<String>());
     let (origin, redis) = (Origin::instant(), Redis::start());
-    let field = Setup { mebibytes: 512, ..Setup::new(&origin) }.joining(&redis).with(&routes).field(Peer::ALL);
-    field.send(&Load::new(move |n, out| target(n as usize % KEYS, out)), KEYS as u64)?;
+    let contenders =
+        Setup { mebibytes: 512, ..Setup::new(&origin) }.joining(&redis).with(&routes).contenders(Peer::ALL);
+    contenders.send(&Load::new(move |n, out| target(n as usize % KEYS, out)), KEYS as u64)?;
 
     let keys = zipf(KEYS, 1 << 20);
     let load = Load::new(move |n, out| target(keys[n as usize % keys.len()], out)).expecting("memory");
-    let Purges { load: purges, admin } = Purges::unrelated(&field.0[0]);
+    let Purges { load: purges, admin } = Purges::unrelated(&contenders.0[0]);
     let purges = Load { rate: Some(100.0), ..purges };
-    let figure = field.compare(MEASURE, |proxy| {
+    let figure = contenders.compare(MEASURE, |proxy| {
         let round = || proxy.hits_per_cpu_second(&load, &origin);
         if proxy.is_peer() {
             return round();
@@ -87,18 +88,18 @@ pub fn many() -> Figures {
 
 pub fn tail() -> Figures {
     let origin = Origin::instant();
-    let field = Setup { mebibytes: 32, ..Setup::new(&origin) }.field(Peer::ALL);
+    let contenders = Setup { mebibytes: 32, ..Setup::new(&origin) }.contenders(Peer::ALL);
     let (hits, fills) = (Load::cycle("/3600/1024/hot", 100), Load::ever_new("/3600/16384/new").on(8));
-    // In steps, so that the hot keys stay in use while half as much again as fits goes by.
+    // Sends 1.5 times what the cache holds. The hot keys are read in between, so that they are not evicted.
     for _ in 0..6 {
-        field.send(&hits, 1000)?;
-        field.send(&fills, 500)?;
+        contenders.send(&hits, 1000)?;
+        contenders.send(&fills, 500)?;
     }
-    let pace_setters = if field.0.len() > 1 { &field.0[1..] } else { &field.0[..] };
-    let peaks = medians(pace_setters, |proxy| Ok(proxy.round(&hits)?.rate()));
+    let rate_setters = if contenders.0.len() > 1 { &contenders.0[1..] } else { &contenders.0[..] };
+    let peaks = medians(rate_setters, |proxy| Ok(proxy.round(&hits)?.rate()));
     let rate = peaks.into_iter().collect::<Result<Vec<_>>>()?.into_iter().fold(0.0, f64::max) / 2.0;
     let (hits, fills) = (Load { rate: Some(rate), ..hits.on(256) }, Load { rate: Some(500.0), ..fills });
-    let figure = field.compare("p99, µs", |proxy| {
+    let figure = contenders.compare("p99, µs", |proxy| {
         origin.take_calls();
         let (read, filled) = fills.during(&proxy.address, || proxy.round(&hits))?;
         let missed = origin.take_calls() as f64 - filled.count();
@@ -108,8 +109,8 @@ pub fn tail() -> Figures {
     Ok(vec![figure.at_most_times(1.0, None), Figure::new("hits sent per second", rate)])
 }
 
-/// Another kind of hit beside a plain one of the same size, on the same node.
-pub fn beside_plain(proxy: &Proxy, origin: &Origin, plain: &str, other: Load) -> Figures {
+/// Compares another kind of hit with a plain one of the same size, on the same node.
+pub fn compare_with_plain(proxy: &Proxy, origin: &Origin, plain: &str, other: Load) -> Figures {
     Load::of(plain).send(&proxy.address, 1)?;
     let loads = [Load::of(plain).expecting("hit"), other];
     let (plain, other) = pair(loads, |load| proxy.hits_per_cpu_second(load, origin))?;
@@ -120,7 +121,7 @@ pub fn not_modified() -> Figures {
     let origin = Origin::instant();
     let mut load = Load { status: 304, ..Load::of(PLAIN).expecting("hit") };
     load.headers += "if-none-match: \"v1\"\r\n";
-    beside_plain(&Setup::new(&origin).herdgate(), &origin, PLAIN, load)
+    compare_with_plain(&Setup::new(&origin).herdgate(), &origin, PLAIN, load)
 }
 
 pub fn null() -> Figures {
@@ -128,7 +129,7 @@ pub fn null() -> Figures {
     let proxy = Setup::new(&origin).with("defaults: {null_ttl: 1h}").herdgate();
     let load = Load { status: 404, ..Load::of("/missing/1024/product") };
     load.send(&proxy.address, 1)?;
-    beside_plain(&proxy, &origin, PLAIN, load.expecting("hit"))
+    compare_with_plain(&proxy, &origin, PLAIN, load.expecting("hit"))
 }
 
 pub fn stale() -> Figures {
@@ -136,7 +137,7 @@ pub fn stale() -> Figures {
     let (proxy, load) = (Setup::new(&origin).herdgate(), Load::of("/stale/1024/product"));
     load.send(&proxy.address, 1)?;
     outlive(1);
-    beside_plain(&proxy, &origin, PLAIN, load.expecting("hit; ttl=-"))
+    compare_with_plain(&proxy, &origin, PLAIN, load.expecting("hit; ttl=-"))
 }
 
 pub fn redis() -> Figures {

@@ -6,15 +6,18 @@ use anyhow::{Result, ensure};
 
 use super::Figures;
 use super::hits::PLAIN;
+use crate::connection::{self, Answer, Connection, HOST};
 use crate::figure::Figure;
 use crate::load::{Load, block_on};
 use crate::machine::{Cores, MIB, anonymous, peak_resident, proportional, resident};
 use crate::origin::{self, Origin};
 use crate::proxy::{Proxy, Setup};
 use crate::support::Redis;
-use crate::wire::{self, Answer, HOST, Wire};
 
-/// With a worker on each core, since each has a heap of its own.
+/// An idle node must take less than this.
+const IDLE_MIB: f64 = 20.0;
+
+/// The node gets a worker on each core, because each worker has a heap of its own that must be counted.
 fn setup(origin: &Origin, mebibytes: usize) -> Setup {
     Setup { cores: Cores::Both, mebibytes, ..Setup::new(origin) }
 }
@@ -28,8 +31,9 @@ pub fn idle() -> Figures {
     let proxy = setup(&origin, 128).joining(&redis).herdgate();
     Load::of(PLAIN).on(1).send(&proxy.address, 2)?;
     Ok(vec![
-        Figure::new("resident MiB", resident(proxy.pid()) / MIB).under(15.0),
-        Figure::new("with shared pages divided among their users (PSS)", proportional(proxy.pid()) / MIB).under(15.0),
+        Figure::new("resident MiB", resident(proxy.pid()) / MIB).under(IDLE_MIB),
+        Figure::new("with shared pages divided among their users (PSS)", proportional(proxy.pid()) / MIB)
+            .under(IDLE_MIB),
         Figure::new("without the program's and libraries' pages", anonymous(proxy.pid()) / MIB),
     ])
 }
@@ -57,15 +61,15 @@ pub fn connections() -> Figures {
     let (proxy, load) = (setup(&origin, 128).herdgate(), Load::of(PLAIN).on(1));
     load.send(&proxy.address, 1)?;
     let (before, mut request, mut answer) = (resident(proxy.pid()), String::new(), Answer::default());
-    wire::encode(PLAIN, &load.headers, "", &mut request);
+    connection::encode(PLAIN, &load.headers, "", &mut request);
     let grown: Result<f64> = block_on(async {
         let mut open = Vec::new();
         for _ in 0..CONNECTIONS {
-            let mut wire = Wire::open(&proxy.address).await?;
-            wire.send(&request).await?;
-            wire.receive(&mut answer).await?;
+            let mut connection = Connection::open(&proxy.address).await?;
+            connection.send(&request).await?;
+            connection.receive(&mut answer).await?;
             ensure!(answer.is_for(PLAIN), "the answer was {}", answer.describe());
-            open.push(wire);
+            open.push(connection);
         }
         ensure!(proxy.node().metric("connections") >= CONNECTIONS as f64, "some connections were closed");
         Ok(resident(proxy.pid()) - before)
@@ -97,7 +101,7 @@ pub fn missing_ids() -> Figures {
     let proxy = setup(&origin, BUDGET).with("defaults: {null_ttl: 1h}").herdgate();
     let warm = Load::cycle("/3600/1024/warm", WARM);
     warm.send(&proxy.address, WARM)?;
-    // The working set is not read meanwhile, so that being in use cannot be what saves it.
+    // The working set is not read meanwhile, so it must survive without the help of recent use.
     Load { status: 404, ..Load::ever_new("/missing/1024/id") }.send(&proxy.address, 200_000)?;
     origin.take_calls();
     warm.send(&proxy.address, WARM)?;

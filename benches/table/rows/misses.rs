@@ -3,27 +3,29 @@
 use anyhow::{Result, ensure};
 
 use super::Figures;
+use crate::connection::Address;
 use crate::load::Load;
 use crate::origin::Origin;
 use crate::peers::Peer;
 use crate::proxy::{Proxy, Setup};
 use crate::support::Redis;
-use crate::wire::Address;
 
 pub fn uncacheable() -> Figures {
-    passed(Load::ever_new("/private/1024/account"))
+    passed_through(Load::ever_new("/private/1024/account"))
 }
 
 pub fn post() -> Figures {
-    passed(Load::ever_new("/private/1024/order").posting(|_, body| body.push_str(r#"{"product": 42, "count": 1}"#)))
+    passed_through(
+        Load::ever_new("/private/1024/order").posting(|_, body| body.push_str(r#"{"product": 42, "count": 1}"#)),
+    )
 }
 
-fn passed(load: Load) -> Figures {
+fn passed_through(load: Load) -> Figures {
     let (origin, redis) = (Origin::instant(), Redis::start());
-    let field = Setup::new(&origin).joining(&redis).field(Peer::PROGRAMS);
-    let cost = field.compare("requests per CPU second", |proxy| reaching(&origin, proxy, &load))?;
+    let contenders = Setup::new(&origin).joining(&redis).contenders(Peer::PROGRAMS);
+    let cost = contenders.compare("requests per CPU second", |proxy| reaching(&origin, proxy, &load))?;
     let single = load.on(1);
-    let added = field.compare("added at p50, µs", |proxy| {
+    let added = contenders.compare("added at p50, µs", |proxy| {
         let direct = single.send(&Address::Tcp(origin.addr()), 500)?.micros(0.5);
         Ok(proxy.round(&single)?.micros(0.5) - direct)
     })?;
@@ -32,13 +34,13 @@ fn passed(load: Load) -> Figures {
 
 pub fn stored() -> Figures {
     let origin = Origin::instant();
-    let field = Setup { mebibytes: 512, ..Setup::new(&origin) }.field(Peer::PROGRAMS);
+    let contenders = Setup { mebibytes: 512, ..Setup::new(&origin) }.contenders(Peer::PROGRAMS);
     for _ in 0..2 {
-        field.send(&Load::cycle("/3600/1024/twice", 100), 100)?;
+        contenders.send(&Load::cycle("/3600/1024/twice", 100), 100)?;
     }
-    ensure!(origin.take_calls() == 100 * field.0.len() as u64, "the answers were not stored");
+    ensure!(origin.take_calls() == 100 * contenders.0.len() as u64, "the answers were not stored");
     let load = Load::ever_new("/3600/1024/new").expecting("stored");
-    let figure = field.compare("requests per CPU second", |proxy| reaching(&origin, proxy, &load))?;
+    let figure = contenders.compare("requests per CPU second", |proxy| reaching(&origin, proxy, &load))?;
     Ok(vec![figure.at_least_times(1.0, Some(Peer::Varnish))])
 }
 

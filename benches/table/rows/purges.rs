@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 use super::Figures;
+use crate::connection::Address;
 use crate::figure::Figure;
 use crate::herd::Fleet;
 use crate::load::{Load, Until, quantile};
@@ -16,7 +17,6 @@ use crate::origin::Origin;
 use crate::peers;
 use crate::proxy::{Proxy, Setup};
 use crate::support::Redis;
-use crate::wire::Address;
 
 /// Calls of `POST /purge` on one node.
 pub struct Purges {
@@ -33,7 +33,7 @@ impl Purges {
         Purges { load, admin: Address::Tcp(admin) }
     }
 
-    /// Each of a new tag that no entry has.
+    /// Each call purges a new tag that no entry has.
     pub fn unrelated(proxy: &Proxy) -> Purges {
         Purges::new(proxy, |n| vec![format!("unrelated:{n}")])
     }
@@ -77,11 +77,11 @@ pub fn confirmation() -> Figures {
 }
 
 pub fn flood() -> Figures {
-    under_pressure(1000.0, |proxy, lap| {
+    under_pressure(1000.0, |proxy, pass| {
         // A node remembers 100,000 purges. Batches take it past that sooner than the steady rate would.
-        let batches = Purges::new(proxy, move |n| (0..500).map(|tag| format!("batch:{lap}:{n}:{tag}")).collect());
+        let batches = Purges::new(proxy, move |n| (0..500).map(|tag| format!("batch:{pass}:{n}:{tag}")).collect());
         Load { rate: Some(60.0), ..batches.load }.send(&batches.admin, 240)?;
-        let steady = Purges::new(proxy, move |n| vec![format!("steady:{lap}:{n}")]);
+        let steady = Purges::new(proxy, move |n| vec![format!("steady:{pass}:{n}")]);
         let load = Load { rate: Some(1000.0), connections: 32, ..steady.load };
         Ok(load.run(&steady.admin, Until::Elapsed(Duration::from_secs(2)))?.rate())
     })
@@ -94,9 +94,9 @@ pub fn writes() -> Figures {
     under_pressure(5000.0, |proxy, _| Ok(writes.run(&proxy.address, Until::Elapsed(Duration::from_secs(7)))?.rate()))
 }
 
-/// Two laps of `press` on one of two warm nodes. The first fills every bounded table, so the second shows a leak.
-/// `press` returns the rate that it reached.
-fn under_pressure(rate: f64, press: impl Fn(&Proxy, u32) -> Result<f64>) -> Figures {
+/// Runs `apply_load` twice on one of two warm nodes. The first fills every bounded table, so the second shows a leak.
+/// `apply_load` returns the rate that it reached.
+fn under_pressure(rate: f64, apply_load: impl Fn(&Proxy, u32) -> Result<f64>) -> Figures {
     const WARM: u64 = 2000;
     Cores::Both.enter();
     let fleet = Fleet::start(None, 2, Origin::instant(), |setup| setup.with("defaults: {tags: [warm]}"));
@@ -104,9 +104,9 @@ fn under_pressure(rate: f64, press: impl Fn(&Proxy, u32) -> Result<f64>) -> Figu
     let read = || fleet.nodes.iter().try_for_each(|node| warm.send(&node.address, WARM).map(drop));
     let peak = || fleet.nodes.iter().map(|node| peak_resident(node.pid())).fold(0.0, f64::max);
     read()?;
-    press(&fleet.nodes[0], 0)?;
+    apply_load(&fleet.nodes[0], 0)?;
     let first = peak();
-    let reached = press(&fleet.nodes[0], 1)?;
+    let reached = apply_load(&fleet.nodes[0], 1)?;
     let second = peak();
     fleet.take_calls();
     read()?;
@@ -139,14 +139,14 @@ pub fn instructions() -> Figures {
         }
         let vgdb = Command::new("vgdb").args([&format!("--pid={}", proxy.pid()), "dump"]).output()?;
         dumps += 1;
-        // The thread that serves. The sweep on the other is paced by the clock, which valgrind distorts.
+        // Counts only the serving thread. The sweep on the other is paced by the clock, which valgrind distorts.
         let total = machine::field(&format!("{}/counts.{dumps}-01", folder.path().display()), "totals");
         Ok(total.with_context(|| format!("callgrind wrote no counts: {vgdb:?}"))?.parse::<f64>()?
             / (BATCHES * HITS) as f64)
     };
     let [one, each] = [1, HITS].map(|keys| Load::cycle("/3600/1024/p", keys).on(1));
     count(Some(&each), true)?;
-    // What the purges themselves take is no part of a hit.
+    // The instructions of the purges themselves are subtracted from those of the hits.
     let own = count(None, true)?;
     let mut added = |hits: Load| -> Result<(f64, f64)> {
         let hits = hits.expecting("memory");

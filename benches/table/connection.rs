@@ -13,7 +13,8 @@ use crate::origin;
 
 pub const HOST: &str = "shop.test";
 
-/// What a browser sends with a script's request, after `Host`.
+/// What a browser sends with a script's request, after `Host`. herdgate knows all of these as harmless.
+/// A cookie or another credential would bypass the cache, and an unknown header can become part of the key.
 pub const BROWSER: &str = "user-agent: Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0\r\n\
     accept: application/json, text/plain, */*\r\n\
     accept-language: en-GB,en;q=0.5\r\n\
@@ -93,16 +94,16 @@ pub fn encode(target: &str, headers: &str, body: &str, out: &mut String) {
     out.extend(["\r\n", body]);
 }
 
-pub struct Wire {
+pub struct Connection {
     stream: Stream,
     buffer: Vec<u8>,
     /// How much of the buffer has been used up.
     taken: usize,
 }
 
-impl Wire {
-    pub async fn open(address: &Address) -> Result<Wire> {
-        Ok(Wire { stream: address.connect().await?, buffer: Vec::with_capacity(8 << 10), taken: 0 })
+impl Connection {
+    pub async fn open(address: &Address) -> Result<Connection> {
+        Ok(Connection { stream: address.connect().await?, buffer: Vec::with_capacity(8 << 10), taken: 0 })
     }
 
     pub async fn send(&mut self, requests: &str) -> Result<()> {
