@@ -1,33 +1,44 @@
-//! The fault run: clients use a fleet while its parts fail in turn, and every response is held to the promises.
+//! The fault run: clients use a fleet while several of its parts fail at once, and every response is checked.
 //!
-//! `FAULTS_SEED`, `FAULTS_SECONDS` and `FAULTS_RATE` make a longer run; see docs/reliability.md.
-//! Faults and calm alternate. Their lengths are the point here, so this is the one test that sleeps through them.
+//! Episodes of overlapping faults alternate with calm phases. Their lengths are part of what is tested, so this test
+//! sleeps through them. docs/reliability.md has the method, and the variables that make a longer run.
 
+mod calm;
 mod catalog;
-mod changers;
+mod checker;
+mod client;
+mod counts;
+mod episode;
+mod fault;
 mod gauges;
-mod injuries;
-mod ledger;
+mod node_slot;
+mod origin;
+mod probes;
 mod readers;
-mod seats;
-mod shop;
-mod stage;
+mod testbed;
+mod versions;
+mod writers;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::thread;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use rand::prelude::*;
 
+use calm::CalmPhases;
+use checker::Checker;
+use counts::Count;
+use episode::Episode;
 use gauges::Gauges;
-use injuries::Injury;
-use ledger::Ledger;
-use stage::{NODES, Stage};
+use testbed::{NODES, Testbed};
 
-const CHANGERS: usize = 2 * NODES;
-/// On a machine so busy that no calm phase is steady, the run gives up after this many more.
-const SPARE_CALMS: usize = 40;
+const WRITERS: usize = 2 * NODES;
+/// A run passes only if it has checked this many fetches for a duplicate in steady time.
+const FEWEST_STRICT_FETCHES: u64 = 20;
+/// On a machine that is seldom steady, the run adds up to this many calm phases to make its strict checks.
+const SPARE_CALMS: usize = 20;
+const SPARE_CALM_LENGTH: Duration = Duration::from_secs(4);
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
@@ -36,46 +47,60 @@ fn setting(name: &str, default: u64) -> u64 {
 #[test]
 fn promises_hold_under_faults() {
     let (seed, seconds, rate) = (setting("FAULTS_SEED", 1), setting("FAULTS_SECONDS", 0), setting("FAULTS_RATE", 300));
-    let (mut rng, ledger) = (StdRng::seed_from_u64(seed), Arc::new(Ledger::default()));
-    let mut stage = Stage::start(&ledger);
-    // Readers wait through freezes, so a high rate takes more of them.
-    let readers = NODES * (rate as usize / 100).clamp(5, 16);
-    let mut clients = Vec::new();
-    for number in 0..CHANGERS + readers {
-        let (ledger, seats, rng) = (ledger.clone(), stage.seats.clone(), StdRng::from_rng(&mut rng));
-        let client = seats::Client::new(seats, number % NODES);
-        clients.push(thread::spawn(move || match number {
-            ..CHANGERS => changers::run(&ledger, client, rng),
-            _ => readers::run(&ledger, client, rng, Duration::from_secs(readers as u64) / rate as u32),
-        }));
-    }
-
+    let (calm_millis, hold_millis) = if seconds == 0 { (1000, 300..900) } else { (3000, 300..6000) };
+    let (mut rng, checker) = (StdRng::seed_from_u64(seed), Arc::new(Checker::default()));
+    let mut testbed = Testbed::start(checker.clone());
+    let clients = start_clients(&testbed, rate, &mut rng);
+    // The calm phases use a varying amount of randomness, which must not change the faults that a seed gives.
+    let (calm, mut calm_rng) = (CalmPhases::new(Duration::from_millis(calm_millis)), StdRng::from_rng(&mut rng));
     let (started, mut gauges) = (Instant::now(), Gauges::default());
-    let (calm, holds) = if seconds == 0 { (300, 300..900) } else { (3000, 300..6000) };
-    let calm = Duration::from_millis(calm);
-    let failed = || ledger.has_violations() || clients.iter().any(thread::JoinHandle::is_finished);
-    stage.calm(calm);
-    // Every run meets every fault at least once.
-    for dealt in 0.. {
-        let is_over = || failed() || (dealt > 0 && started.elapsed().as_secs() >= seconds);
+    let failed = || checker.has_violations() || clients.iter().any(JoinHandle::is_finished);
+
+    calm.run(&testbed, &mut calm_rng);
+    // The first round is always completed, so that every run meets every kind of fault.
+    for round in 0.. {
+        let is_over = || failed() || (round > 0 && started.elapsed().as_secs() >= seconds);
         if is_over() {
             break;
         }
-        for injury in Injury::deck(&mut rng).into_iter().take_while(|_| !is_over()) {
-            let hold = Duration::from_millis(rng.random_range(holds.clone()));
-            println!("{:7.1} s  {}", started.elapsed().as_secs_f64(), <&str>::from(injury));
-            injury.inflict(&mut stage, hold, &mut rng);
-            stage.calm(calm);
-            gauges.sample(&stage);
+        for episode in Episode::plan_round(&mut rng).into_iter().take_while(|_| !is_over()) {
+            println!("{:7.1} s  {}", started.elapsed().as_secs_f64(), episode.describe());
+            episode.run(&mut testbed, hold_millis.clone(), &mut rng);
+            calm.run(&testbed, &mut calm_rng);
+            gauges.sample(&testbed);
         }
     }
-    let steady = (0..SPARE_CALMS).any(|_| failed() || ledger.steady_calms() > 0 || stage.calm(calm));
+    checker.light_load.store(true, SeqCst);
+    let calm = calm.with_length(SPARE_CALM_LENGTH);
+    for _ in (0..SPARE_CALMS).take_while(|_| !failed() && !made_strict_checks(&checker)) {
+        calm.run(&testbed, &mut calm_rng);
+    }
 
-    ledger.stopped.store(true, SeqCst);
+    checker.stopped.store(true, SeqCst);
     let crashed = clients.into_iter().filter_map(|client| client.join().err()).count();
-    let growth = gauges.judge(&ledger);
-    println!("\nseed {seed}, {} s\n\n{}\n{growth}", started.elapsed().as_secs(), ledger.summary());
-    assert!(!ledger.has_violations() && crashed == 0, "{crashed} clients failed\n{}", ledger.violations());
-    assert!(steady, "no calm phase was steady, so the strict checks never counted");
-    ledger.assert_all_was_checked();
+    let growth = gauges.check(&checker);
+    println!("\nseed {seed}, {} s\n\n{}\n{growth}", started.elapsed().as_secs(), checker.summary());
+    assert!(!checker.has_violations() && crashed == 0, "{crashed} clients failed\n{}", checker.violations());
+    assert!(made_strict_checks(&checker), "the probes found too little steady time for the strict checks");
+    checker.assert_all_was_checked();
+}
+
+/// Starts the writers, and readers that together aim for `rate` reads a second.
+fn start_clients(testbed: &Testbed, rate: u64, rng: &mut StdRng) -> Vec<JoinHandle<()>> {
+    // A reader is blocked while its node is frozen, so a high rate takes more of them.
+    let readers = NODES * (rate as usize / 100).clamp(5, 16);
+    let period = Duration::from_secs(readers as u64) / rate as u32;
+    let start = |number| {
+        let (checker, client, rng) = (testbed.checker.clone(), testbed.client(number % NODES), StdRng::from_rng(rng));
+        thread::spawn(move || match number {
+            ..WRITERS => writers::run(&checker, client, rng),
+            _ => readers::run(&checker, client, rng, period),
+        })
+    };
+    (0..WRITERS + readers).map(start).collect()
+}
+
+fn made_strict_checks(checker: &Checker) -> bool {
+    checker.total(Count::CheckedForDuplicate) >= FEWEST_STRICT_FETCHES
+        && checker.total(Count::CheckedAgainstUnconfirmed) > 0
 }

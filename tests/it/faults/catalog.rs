@@ -1,42 +1,47 @@
-//! What the origin serves. A body follows from the few words that describe it, so a client can check every byte.
+//! What the origin serves. Each body is computed from its URL, variant, user and version, so
+//! a client can check every byte.
 
 use std::sync::LazyLock;
 
 use rand::prelude::*;
 
 pub const ITEMS: usize = 16;
+/// Items also carry the tag `column:N`, where N is their id modulo this, so that one purge can cover many kinds.
 pub const COLUMNS: usize = 4;
 pub const LANGUAGES: [&str; 3] = ["en", "de", "fr"];
 pub const USERS: [&str; 4] = ["ann", "bob", "eve", "joe"];
-pub const NOBODY: &str = "-";
+/// Stands for no user, or no variant.
+pub const NONE: &str = "-";
 
 pub const CONFIG: &str = "
 limits: {entry_size: 512KiB}
-defaults: {key: {ignore_headers: [X-Ask]}}
+defaults: {key: {ignore_headers: [X-Read]}}
 routes:
   - {name: keyed, path: '/keyed/{id}', credentials: key}
-  - {name: flicker, path: '/flicker/{id}', null_ttl: 1m}
+  - {name: intermittent, path: '/intermittent/{id}', null_ttl: 1m}
   - {name: missing, path: '/missing/{id}', null_ttl: 2s}
   - {name: public, path: '/public/{id}', tags: ['public:{id}']}
+  - {name: probe, path: '/probe/{id}', params: {id: int}}
 ";
 
+/// A kind of URL. Those in `Kind::PURGED` must come first, because they index the table of versions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::EnumString, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum Kind {
-    /// The same for every user, and says so.
+    /// The same for every user, and marked `public`.
     Public,
-    /// Names its user, and is stored only for the anonymous.
+    /// Names its user, and is stored only for clients without credentials.
     Guarded,
-    /// Names its user, and is stored for each.
+    /// Names its user, and is stored separately for each user.
     Keyed,
     /// Expires all the time, with short stale windows.
-    Brief,
+    ShortLived,
     Varied,
-    Zipped,
+    Gzipped,
     Large,
     Chunked,
     /// A 404 in every other version.
-    Flicker,
+    Intermittent,
     /// Refreshed all the time, and never purged by name.
     Hot,
     /// A new URL a few times a second, which all readers want at once.
@@ -54,19 +59,19 @@ pub enum Kind {
 use Kind::*;
 
 impl Kind {
-    pub const PURGED: [Kind; 9] = [Public, Guarded, Keyed, Brief, Varied, Zipped, Large, Chunked, Flicker];
+    pub const PURGED: [Kind; 9] = [Public, Guarded, Keyed, ShortLived, Varied, Gzipped, Large, Chunked, Intermittent];
 
     pub fn choose(rng: &mut StdRng) -> Kind {
         match rng.random_range(0..1000) {
             0..280 => Public,
             280..320 => Guarded,
             320..420 => Keyed,
-            420..520 => Brief,
+            420..520 => ShortLived,
             520..640 => Varied,
-            640..680 => Zipped,
+            640..680 => Gzipped,
             680..685 => Large,
             685..705 => Chunked,
-            705..765 => Flicker,
+            705..765 => Intermittent,
             765..905 => Hot,
             905..955 => Herd,
             955..965 => Missing,
@@ -82,12 +87,12 @@ impl Kind {
     pub fn cache_control(self) -> Option<&'static str> {
         Some(match self {
             Public => "public, max-age=600",
-            Brief => "max-age=1, stale-while-revalidate=1, stale-if-error=1",
+            ShortLived => "max-age=1, stale-while-revalidate=1, stale-if-error=1",
             Hot => "max-age=2, stale-while-revalidate=600",
             Herd => "max-age=3, stale-if-error=0",
             Private => "private, max-age=600",
             NoStore => "no-store",
-            Plain | Missing | Flicker => return None,
+            Plain | Missing | Intermittent => return None,
             _ => "max-age=600",
         })
     }
@@ -108,7 +113,12 @@ pub struct Item {
 }
 
 impl Item {
-    pub const SLOTS: usize = Kind::PURGED.len() * ITEMS;
+    pub const VERSIONED: usize = Kind::PURGED.len() * ITEMS;
+
+    /// All the items that have versions.
+    pub fn all_versioned() -> impl Iterator<Item = Item> {
+        Kind::PURGED.into_iter().flat_map(|kind| (0..ITEMS).map(move |id| Item { kind, id }))
+    }
 
     pub fn parse(path: &str) -> Option<Item> {
         let (kind, id) = path.strip_prefix('/')?.split_once('/')?;
@@ -119,8 +129,8 @@ impl Item {
         format!("/{}/{}", self.kind.name(), self.id)
     }
 
-    /// Its place in a table of versions, if it has versions.
-    pub fn slot(self) -> Option<usize> {
+    /// Its index in a table of versions. Only the kinds that are purged have one.
+    pub fn version_index(self) -> Option<usize> {
         Some(self.kind as usize * ITEMS + self.id).filter(|_| (self.kind as usize) < Kind::PURGED.len())
     }
 }
@@ -146,10 +156,10 @@ impl<'a> Content<'a> {
     }
 
     pub fn status(&self) -> u16 {
-        if self.item.kind == Missing || (self.item.kind == Flicker && self.version % 2 == 1) { 404 } else { 200 }
+        if self.item.kind == Missing || (self.item.kind == Intermittent && self.version % 2 == 1) { 404 } else { 200 }
     }
 
-    /// The label, its checksum, and filler that the checksum chooses.
+    /// The label, its checksum, and filler bytes from an offset that depends on the checksum.
     pub fn body(&self) -> Vec<u8> {
         static FILLER: LazyLock<Vec<u8>> = LazyLock::new(|| {
             let mut bytes = vec![0; 1 << 20];
@@ -157,7 +167,7 @@ impl<'a> Content<'a> {
             bytes.iter().map(|byte| b'a' + byte % 16).collect()
         });
         let length = match self.item.kind {
-            Zipped => 1100,
+            Gzipped => 1100,
             Chunked => 40_000,
             Large => 200_000,
             Oversized => 600_000,

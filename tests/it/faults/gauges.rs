@@ -1,11 +1,11 @@
-//! What must stay flat: the memory, descriptors and tasks of the node that is never restarted, and the keys in Redis.
+//! Checks for leaks: in the memory, descriptors and tasks of the node that is never restarted, and in Redis's keys.
 
 use std::fmt::Write;
 
-use super::ledger::{Ledger, Promise};
-use super::stage::Stage;
+use super::checker::{Checker, Promise};
+use super::testbed::Testbed;
 
-/// Each with the growth that noise can explain, beyond a quarter.
+/// Each gauge may grow by 25% plus this margin for noise.
 const GAUGES: [(&str, f64); 5] = [
     ("memory, MiB", 16.0),
     ("descriptors", 48.0),
@@ -18,17 +18,19 @@ const GAUGES: [(&str, f64); 5] = [
 pub struct Gauges(Vec<[f64; GAUGES.len()]>);
 
 impl Gauges {
-    pub fn sample(&mut self, stage: &Stage) {
-        let node = &stage.fleet[0];
-        let keyspace = stage.fleet.redis.run(&["INFO", "keyspace"]).text();
+    pub fn sample(&mut self, testbed: &Testbed) {
+        let node = &testbed.fleet[0];
+        let keyspace = testbed.fleet.redis.run(&["INFO", "keyspace"]).text();
         let keys = |name| keyspace.split([':', ',']).find_map(|part| part.strip_prefix(name)?.parse().ok());
         let (all, expiring) = (keys("keys=").unwrap_or(0.0), keys("expires=").unwrap_or(0.0));
         let memory = node.process.resident() as f64 / f64::from(1 << 20);
-        self.0.push([memory, node.metric("process_open_fds"), node.metric("tasks"), all, all - expiring]);
+        // Without Linux's /proc, descriptors are not counted.
+        let descriptors = std::fs::read_dir(format!("/proc/{}/fd", node.process.pid())).map_or(0, Iterator::count);
+        self.0.push([memory, descriptors as f64, node.metric("tasks"), all, all - expiring]);
     }
 
     /// Compares the last quarter of the run with the second, since the first fills the caches. Returns a table.
-    pub fn judge(&self, ledger: &Ledger) -> String {
+    pub fn check(&self, checker: &Checker) -> String {
         let mut table =
             String::from("| median in each quarter | 1 | 2 | 3 | 4 | highest |\n|---|---|---|---|---|---|\n");
         for (index, (name, noise)) in GAUGES.into_iter().enumerate().filter(|_| self.0.len() >= 4) {
@@ -41,7 +43,7 @@ impl Gauges {
             let highest = series.into_iter().fold(0.0, f64::max);
             writeln!(table, "| {name} | {first:.0} | {second:.0} | {third:.0} | {last:.0} | {highest:.0} |").unwrap();
             if last > second * 1.25 + noise {
-                ledger.violate(Promise::Bounded, format!("{name} grew from {second:.0} to {last:.0}"));
+                checker.violate(Promise::Bounded, format!("{name} grew from {second:.0} to {last:.0}"));
             }
         }
         table

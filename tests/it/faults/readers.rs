@@ -10,20 +10,24 @@ use std::time::{Duration, Instant};
 
 use rand::prelude::*;
 
-use super::catalog::{Content, ITEMS, Item, Kind, LANGUAGES, NOBODY, USERS};
-use super::ledger::{Count, Ledger, Promise};
-use super::seats::{Client, Seat, is_error};
+use super::catalog::{Content, ITEMS, Item, Kind, LANGUAGES, NONE, USERS};
+use super::checker::{Checker, Promise};
+use super::client::{Client, is_error};
+use super::counts::Count;
+use super::node_slot::NodeSlot;
 use crate::support::{Request, Response};
 
-/// A brief item's freshness and stale window, then the 2 s by which a lease lets its write reach Redis late.
-const BRIEF_LASTS: Duration = Duration::from_millis(2000 + 2500);
+/// A short-lived item is fresh for 1 s and stale for 1 s. Its write to Redis may be late by the 2 s of a lease.
+/// The rest is a margin.
+const SHORT_LIVED_LASTS: Duration = Duration::from_millis(2000 + 2500);
 const NEW_HERD_EVERY_MS: u128 = 250;
-/// How much lost time a reader makes up for.
-const BACKLOG: Duration = Duration::from_secs(20);
+/// A reader that was held up sends faster until it has caught up, but by no more than this.
+/// A longer burst would overload a small machine during the calm phase that follows a fault.
+const BACKLOG: Duration = Duration::from_millis(500);
 const RANGE: std::ops::Range<usize> = 10..200;
 
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
-static ASKS: AtomicU64 = AtomicU64::new(0);
+static READS: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Form {
@@ -31,18 +35,19 @@ enum Form {
     Gzip,
     Head,
     Range,
-    /// With the validator of the wanted content.
+    /// Sends `If-None-Match` with the ETag of the wanted content.
     Conditional,
 }
 
 /// One request, with what must come back.
 #[derive(Debug)]
-struct Ask {
+struct PlannedRead {
     wanted: Content<'static>,
     signed_in: Option<&'static str>,
     form: Form,
+    /// Unique to this request. The origin echoes it, which shows whose request an answer was fetched for.
     number: String,
-    /// The oldest version that had been promised when it began.
+    /// The oldest version that the node was allowed to serve when the request began.
     oldest: u64,
     started: Instant,
 }
@@ -55,24 +60,27 @@ fn require(holds: bool, promise: Promise, what: &str) -> Verdict {
 
 #[derive(Default)]
 pub struct Reader {
-    /// For each brief item, its latest fetch and when this reader first had it.
-    brief: HashMap<Item, (String, Instant)>,
+    /// For each short-lived item, the number of its latest fetch, and when this reader first received that.
+    short_lived: HashMap<Item, (String, Instant)>,
     /// For each hot item, the node that last served it and when that request began.
     hot: HashMap<Item, (String, Instant)>,
-    /// For each item, the last gzip body and what it unpacks to.
+    /// For each item, the last gzip body and what it unpacks to. Unpacking is slow in a debug build.
     unpacked: HashMap<Item, (Vec<u8>, Vec<u8>)>,
 }
 
-pub fn run(ledger: &Ledger, mut client: Client, mut rng: StdRng, period: Duration) {
+pub fn run(checker: &Checker, mut client: Client, mut rng: StdRng, period: Duration) {
     let (mut reader, mut due) = (Reader::default(), Instant::now());
-    while !ledger.stopped.load(SeqCst) {
+    while !checker.stopped.load(SeqCst) {
         let kind = Kind::choose(&mut rng);
+        let is_skipped = checker.light_load.load(SeqCst) && !matches!(kind, Kind::Hot | Kind::Herd);
         let id = match kind {
             Kind::Herd => (EPOCH.elapsed().as_millis() / NEW_HERD_EVERY_MS) as usize,
             Kind::Missing => rng.random::<u32>() as usize,
             _ => rng.random_range(0..ITEMS),
         };
-        reader.read(ledger, &mut client, Item { kind, id }, &mut rng);
+        if !is_skipped {
+            reader.read(checker, &mut client, Item { kind, id }, &mut rng);
+        }
         // Short bursts cost fewer wake-ups than even steps.
         let now = Instant::now();
         due = (due + period).max(now.checked_sub(BACKLOG).unwrap_or(due));
@@ -82,17 +90,17 @@ pub fn run(ledger: &Ledger, mut client: Client, mut rng: StdRng, period: Duratio
     }
 }
 
-impl Ask {
-    fn new(ledger: &Ledger, seat: &Seat, item: Item, rng: &mut StdRng) -> Ask {
+impl PlannedRead {
+    fn new(checker: &Checker, node: &NodeSlot, item: Item, rng: &mut StdRng) -> PlannedRead {
         let kind = item.kind;
-        // A signed-in request does not wait for a fill that may turn out private, so these are left anonymous.
+        // A signed-in request may rightly make a fetch of its own, so hot and herd items are read anonymously.
         let signs_in = (kind.names_user() || kind == Kind::Public) && rng.random_bool(0.5);
         let signed_in = signs_in.then(|| *USERS.choose(rng).unwrap());
         let wanted = Content {
             item,
-            variant: if kind == Kind::Varied { LANGUAGES.choose(rng).unwrap() } else { NOBODY },
-            user: signed_in.filter(|_| kind.names_user()).unwrap_or(NOBODY),
-            version: ledger.versions.get(item).saturating_sub(rng.random_range(0..2)),
+            variant: if kind == Kind::Varied { LANGUAGES.choose(rng).unwrap() } else { NONE },
+            user: signed_in.filter(|_| kind.names_user()).unwrap_or(NONE),
+            version: checker.versions.get(item).saturating_sub(rng.random_range(0..2)),
         };
         let form = match rng.random_range(0..20) {
             0 => Form::Head,
@@ -101,17 +109,24 @@ impl Ask {
             4..12 => Form::Gzip,
             _ => Form::Whole,
         };
-        let (number, oldest) = (ASKS.fetch_add(1, SeqCst).to_string(), ledger.promised.get(item));
-        Ask { wanted, signed_in, form, number, oldest: oldest.max(seat.promised.get(item)), started: Instant::now() }
+        let (number, oldest) = (READS.fetch_add(1, SeqCst).to_string(), checker.promised.get(item));
+        PlannedRead {
+            wanted,
+            signed_in,
+            form,
+            number,
+            oldest: oldest.max(node.promised.get(item)),
+            started: Instant::now(),
+        }
     }
 
-    fn request(&self, seat: &Seat) -> Request {
+    fn request(&self, node: &NodeSlot) -> Request {
         let method = if self.form == Form::Head { "HEAD" } else { "GET" };
-        let mut request = Request::new(seat.proxy, method, &self.wanted.item.path()).header("X-Ask", &self.number);
+        let mut request = Request::new(node.proxy, method, &self.wanted.item.path()).header("X-Read", &self.number);
         request = match self.signed_in {
             Some(user) if user < "c" => request.header("Authorization", user),
             Some(user) => request.header("Cookie", format!("session={user}")),
-            None if self.wanted.variant != NOBODY => request.header("Accept-Language", self.wanted.variant),
+            None if self.wanted.variant != NONE => request.header("Accept-Language", self.wanted.variant),
             None => request,
         };
         match self.form {
@@ -124,102 +139,123 @@ impl Ask {
 
     /// Whether the response was fetched for this very request.
     fn is_own(&self, response: &Response) -> bool {
-        response.header("x-ask") == Some(&self.number)
+        response.header("x-read") == Some(&self.number)
     }
 }
 
 impl Reader {
-    pub fn read(&mut self, ledger: &Ledger, client: &mut Client, item: Item, rng: &mut StdRng) {
-        let seat = client.seat();
-        let ask = Ask::new(ledger, &seat, item, rng);
-        ledger.count(Count::Reads);
-        let response = client.send(ledger, &ask.request(&seat), false);
+    pub fn read(&mut self, checker: &Checker, client: &mut Client, item: Item, rng: &mut StdRng) {
+        let node = client.node();
+        let read = PlannedRead::new(checker, &node, item, rng);
+        checker.count(Count::Reads);
+        let response = client.send(checker, &read.request(&node), false);
         let Some(response) = response else { return };
-        if let Err((promise, what)) = self.check(ledger, &seat, &ask, &response) {
-            let asked = format!("{} ({:?}, signed in: {:?})", item.path(), ask.form, ask.signed_in);
-            ledger.violate(promise, format!("{what}: {asked} on {} got {response:?}", seat.name));
+        if let Err((promise, what)) = self.check(checker, &node, &read, &response) {
+            let asked = format!("{} ({:?}, signed in: {:?})", item.path(), read.form, read.signed_in);
+            checker.violate(promise, format!("{what}: {asked} on {} got {response:?}", node.name));
         }
     }
 
-    fn check(&mut self, ledger: &Ledger, seat: &Seat, ask: &Ask, response: &Response) -> Verdict {
-        let kind = ask.wanted.item.kind;
+    fn check(&mut self, checker: &Checker, node: &NodeSlot, read: &PlannedRead, response: &Response) -> Verdict {
+        let kind = read.wanted.item.kind;
         let hit = response.header("cache-status").is_some_and(|status| status.starts_with("herdgate; hit"));
-        if kind == Kind::Hot {
-            self.check_waiting(ledger, seat, ask, hit)?;
-        }
-        if is_error(ledger, ask.started, response) {
-            let generated = response.header("x-ask").is_none() && !response.body.starts_with(b"sorry");
-            return require(generated || ask.is_own(response), Promise::OwnAnswer, "another's error page");
+        if is_error(checker, read.started, response) {
+            if kind == Kind::Hot {
+                self.check_waiting(checker, node, read, response, false);
+            }
+            let generated = response.header("x-read").is_none() && !response.body.starts_with(b"sorry");
+            return require(generated || read.is_own(response), Promise::OwnAnswer, "another's error page");
         }
         if hit {
-            ledger.count(Count::Hits);
+            checker.count(Count::Hits);
+        }
+        if kind == Kind::Hot {
+            self.check_waiting(checker, node, read, response, hit);
         }
 
         // A 304 says that the content which the client named is current.
         let got = match response.status {
-            304 if ask.form == Form::Conditional => Some(ask.wanted),
+            304 if read.form == Form::Conditional => Some(read.wanted),
             _ => response.header("x-content").and_then(Content::parse),
         };
         let got = got.ok_or((Promise::Unchanged, "the origin's headers are missing".into()))?;
-        require(Content { version: ask.wanted.version, ..got } == ask.wanted, Promise::OwnAnswer, "another's content")?;
-        if ask.oldest > 0 {
-            ledger.count(Count::HeldToPurge);
+        require(
+            Content { version: read.wanted.version, ..got } == read.wanted,
+            Promise::OwnAnswer,
+            "another's content",
+        )?;
+        if read.oldest > 0 {
+            checker.count(Count::CheckedAgainstPurge);
         }
-        if got.version < ask.oldest {
-            return Err((Promise::PurgeWins, format!("version {} after {} was promised", got.version, ask.oldest)));
+        if got.version < read.oldest {
+            return Err((Promise::PurgeWins, format!("version {} after {} was promised", got.version, read.oldest)));
         }
-        if kind.is_never_stored() || (kind == Kind::Guarded && ask.signed_in.is_some()) {
-            ledger.count(Count::HeldToPassing);
+        if kind.is_never_stored() || (kind == Kind::Guarded && read.signed_in.is_some()) {
+            checker.count(Count::CheckedForPassing);
             let promise = if kind == Kind::Plain { Promise::Unchanged } else { Promise::OwnAnswer };
-            require(ask.is_own(response), promise, "an answer that was fetched for another request")?;
+            require(read.is_own(response), promise, "an answer that was fetched for another request")?;
         }
         if response.status == 304 {
             return Ok(());
         }
-        if kind == Kind::Brief {
-            self.check_lifetime(ask, response)?;
+        if kind == Kind::ShortLived {
+            self.check_lifetime(read, response)?;
         }
         let cookie = (kind == Kind::Cookie).then(|| format!("session={}", got.user));
         require(response.header("set-cookie") == cookie.as_deref(), Promise::Unchanged, "the wrong Set-Cookie")?;
-        self.check_body(ask, got, response)
+        self.check_body(read, got, response)
     }
 
     /// A node that has served a hot item has a copy, which stays inside its stale window for ten minutes.
-    fn check_waiting(&mut self, ledger: &Ledger, seat: &Seat, ask: &Ask, hit: bool) -> Verdict {
-        let item = ask.wanted.item;
-        let served = self.hot.get(&item).filter(|(node, _)| *node == seat.name && seat.roomy);
-        if served.is_some_and(|(_, when)| ledger.intact.since(*when) && when.elapsed() < Duration::from_secs(60)) {
-            ledger.count(Count::HeldToNotWaiting);
-            require(hit, Promise::NobodyWaits, "it waited although the node had a copy")?;
+    fn check_waiting(
+        &mut self,
+        checker: &Checker,
+        node: &NodeSlot,
+        read: &PlannedRead,
+        response: &Response,
+        hit: bool,
+    ) {
+        let item = read.wanted.item;
+        let served = self.hot.get(&item).filter(|(name, when)| *name == node.name && when.elapsed().as_secs() < 60);
+        if let Some(&(_, when)) = served.filter(|_| node.has_ample_memory) {
+            if checker.caches_intact.has_held_since(when) {
+                checker.count(Count::CheckedForWaiting);
+            }
+            // An answer that was fetched for this request was waited for, whatever `Cache-Status` says.
+            if !hit || read.is_own(response) {
+                let what = format!("{} had a copy of {}, but a client waited for {response:?}", node.name, item.path());
+                checker.violate_or_suspect(&checker.caches_intact, when, Promise::NobodyWaits, what);
+            }
         }
-        if hit {
-            self.hot.insert(item, (seat.name.clone(), ask.started));
+        if hit || (response.status == 200 && !read.is_own(response)) {
+            self.hot.insert(item, (node.name.clone(), read.started));
         }
-        Ok(())
     }
 
-    /// An entry's life began before anyone had it, however late the origin's answer reached its node.
-    fn check_lifetime(&mut self, ask: &Ask, response: &Response) -> Verdict {
-        let (item, fetch) = (ask.wanted.item, response.header("x-fetch").unwrap_or_default());
-        match self.brief.get(&item).filter(|(known, _)| known == fetch) {
-            Some((_, first)) => require(ask.started < *first + BRIEF_LASTS, Promise::Bounded, "past its stale window"),
+    /// An entry's lifetime began before this reader first received it, so it must end within a fixed time of that.
+    fn check_lifetime(&mut self, read: &PlannedRead, response: &Response) -> Verdict {
+        let (item, fetch) = (read.wanted.item, response.header("x-fetch").unwrap_or_default());
+        match self.short_lived.get(&item).filter(|(known, _)| known == fetch) {
+            Some((_, first)) => {
+                require(read.started < *first + SHORT_LIVED_LASTS, Promise::Bounded, "past its stale window")
+            }
             None => {
-                self.brief.insert(item, (fetch.into(), Instant::now()));
+                self.short_lived.insert(item, (fetch.into(), Instant::now()));
                 Ok(())
             }
         }
     }
 
-    fn check_body(&mut self, ask: &Ask, got: Content, response: &Response) -> Verdict {
+    fn check_body(&mut self, read: &PlannedRead, got: Content, response: &Response) -> Verdict {
         let whole = got.body();
-        let (status, expected) = match ask.form {
+        let (status, expected) = match read.form {
             Form::Head => (got.status(), &[][..]),
             Form::Range if response.status == 206 && got.status() == 200 => (206, &whole[RANGE]),
             _ => (got.status(), &whole[..]),
         };
         let mut body = &response.body;
         if response.header("content-encoding").is_some() {
-            require(ask.form == Form::Gzip, Promise::Unchanged, "a coding that it did not accept")?;
+            require(read.form == Form::Gzip, Promise::Unchanged, "a coding that it did not accept")?;
             let (packed, plain) = self.unpacked.entry(got.item).or_default();
             if packed != body {
                 (*packed, *plain) = (body.clone(), Vec::new());
