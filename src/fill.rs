@@ -1,75 +1,28 @@
-//! One fetch per key: the flight on this node, the lease in the fleet, and the limits at the origin.
+//! Runs fills: carries out what [`crate::machine::Fill`] decides, against Redis, the origin and the origin's limits.
 //! Client misses, refreshes and jobs all take this one path.
 
-mod ask;
-mod backoffs;
-mod breaker;
-mod coordinate;
-mod fetch;
-mod flight;
-mod inspect;
+mod cache;
+mod driver;
 mod limits;
+mod live_config;
+mod live_route;
+mod mailbox;
+mod peek;
+pub mod rate_limits;
 mod receive;
-mod refusals;
 mod releases;
-mod site;
-mod streak;
-mod stream;
-mod tallies;
-mod task;
+mod resolve;
+mod shared_body;
 mod unique_headers;
+mod windows;
 
-use std::sync::Arc;
-
-use arc_swap::ArcSwap;
-use tokio_util::task::TaskTracker;
-
-use crate::fleet::Fleet;
-use crate::memory::Memory;
-
-pub use flight::{CameFrom, Cause, Failure, Flight, Joined, Order, Outcome, Own};
-pub use limits::{Overloaded, Urgency};
-pub use site::{LiveConfig, LiveRoute, Resolved};
-pub use stream::{Reader, Stream};
+pub use cache::Cache;
+pub use driver::join;
+pub use limits::Urgency;
+pub use live_config::{LiveConfig, Routed};
+pub use live_route::LiveRoute;
+pub use mailbox::Attachments;
+pub use peek::{peek, rehearse};
+pub use receive::failure_kind;
+pub use resolve::resolve;
 pub use unique_headers::UniqueHeaders;
-
-/// All that a node caches with.
-pub struct Cache {
-    pub site: ArcSwap<LiveConfig>,
-    pub memory: Memory,
-    /// `None` on a single node. Most callers want [`Cache::fleet`].
-    pub redis: Option<Arc<Fleet>>,
-    /// Work that a stopping node finishes first.
-    pub tasks: TaskTracker,
-    pub backoffs: backoffs::Backoffs,
-    flights: flight::Flights,
-    releases: releases::Releases,
-    buffers: Arc<stream::Budget>,
-    tallies: tallies::Tallies,
-}
-
-impl Cache {
-    pub fn new(site: LiveConfig, redis: Option<Fleet>) -> Cache {
-        Cache {
-            memory: Memory::new(site.config.max_memory),
-            buffers: stream::Budget::new(site.config.max_memory / 2),
-            site: ArcSwap::from_pointee(site),
-            redis: redis.map(Arc::new),
-            tasks: TaskTracker::new(),
-            backoffs: backoffs::Backoffs::default(),
-            flights: flight::Flights::default(),
-            releases: releases::Releases::default(),
-            tallies: tallies::Tallies::default(),
-        }
-    }
-
-    /// The fleet, while this node is joined to one. Having none and being cut off are the same to a caller.
-    pub fn fleet(&self) -> Option<&Arc<Fleet>> {
-        self.redis.as_ref().filter(|fleet| fleet.is_usable())
-    }
-}
-
-/// How long to leave a key or a job alone after this many failures in a row, not counting the latest.
-pub fn backoff(earlier_failures: u32) -> std::time::Duration {
-    std::time::Duration::from_secs(1 << earlier_failures.min(5)).mul_f64(rand::random_range(0.9..1.1))
-}

@@ -24,7 +24,7 @@
 
 // Only what the binary and the tests name is public, so that the compiler finds dead code in the rest.
 mod admin;
-mod body;
+pub mod body;
 pub mod cli;
 mod clock;
 pub mod config;
@@ -32,7 +32,7 @@ mod events;
 mod fill;
 pub mod fleet;
 pub mod machine;
-mod memory;
+pub mod memory;
 mod metrics;
 mod origin;
 mod pages;

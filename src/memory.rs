@@ -1,5 +1,6 @@
 //! This node's tier of the cache, and what it knows of purges.
 
+mod backoffs;
 mod purge_table;
 mod purges;
 
@@ -19,6 +20,7 @@ use crate::metrics::METRICS;
 use crate::pages;
 use crate::policy::{Access, Entry, Id, Listing, Read, Refusal, Route, State, Time, Vary, coding};
 
+pub use backoffs::Backoffs;
 pub use purges::{Pending, Purges, Stamp};
 
 /// What an entry costs beyond its head and body: its own fields, moka's records and the allocator's rounding.
@@ -29,7 +31,7 @@ const MOST_UNSHARED: u64 = 10_000;
 const UNSHARED_FOR: Duration = Duration::from_secs(30);
 const MOST_UNREPORTED: usize = 8192;
 
-type Cache<K, V> = moka::sync::Cache<K, V, foldhash::fast::RandomState>;
+type MokaCache<K, V> = moka::sync::Cache<K, V, foldhash::fast::RandomState>;
 
 #[derive(Clone)]
 enum Slot {
@@ -58,9 +60,17 @@ impl Asker {
     }
 }
 
+pub enum OtherCoding {
+    /// [`Memory::recode`] has not run, or its result has been evicted.
+    NotMade,
+    Ready(Arc<Entry>),
+    /// The gzip is damaged or too large when unpacked, or compressing gains nothing.
+    Impossible,
+}
+
 /// What memory holds for a request.
 #[derive(Default)]
-pub struct Found {
+pub struct MemoryLookup {
     pub id: Id,
     pub vary: Option<Arc<Vary>>,
     /// Not purged, but of any age.
@@ -68,10 +78,10 @@ pub struct Found {
 }
 
 pub struct Memory {
-    entries: Cache<Id, Slot>,
-    nulls: Cache<Id, Slot>,
+    entries: MokaCache<Id, Slot>,
+    nulls: MokaCache<Id, Slot>,
     /// Keys whose last answer could not be shared.
-    unshared: Cache<(Id, Asker), (Refusal, Time)>,
+    unshared: MokaCache<(Id, Asker), (Refusal, Time)>,
     /// Few sets of names are in use, and sharing them keeps them in the CPU's cache.
     varies: moka::sync::Cache<String, Arc<Vary>>,
     unreported: ArrayQueue<(Box<[u8]>, std::sync::Weak<Entry>)>,
@@ -79,9 +89,10 @@ pub struct Memory {
     unlisted_seen: AtomicI64,
     swept: AtomicI64,
     pub purges: Purges,
+    pub backoffs: Backoffs,
 }
 
-fn cache(bytes: u64, policy: EvictionPolicy) -> Cache<Id, Slot> {
+fn cache(bytes: u64, policy: EvictionPolicy) -> MokaCache<Id, Slot> {
     let weight = |_: &Id, slot: &Slot| {
         let size = match slot {
             Slot::Entry(entry) | Slot::Recoded(Some(entry)) => entry.size(),
@@ -116,6 +127,7 @@ impl Memory {
             unlisted_seen: i64::MIN.into(),
             swept: 0.into(),
             purges: Purges::default(),
+            backoffs: Backoffs::default(),
         }
     }
 
@@ -124,8 +136,8 @@ impl Memory {
     }
 
     /// `told` is what the caller has learnt about Vary for itself, since memory may keep nothing.
-    pub fn find(&self, read: &Read, told: Option<&Arc<Vary>>, now: Time) -> Found {
-        let mut found = Found { id: read.key, ..Default::default() };
+    pub fn find(&self, read: &Read, told: Option<&Arc<Vary>>, now: Time) -> MemoryLookup {
+        let mut found = MemoryLookup { id: read.key, ..Default::default() };
         let mut slot = told.map(|vary| Slot::Varies(vary.clone())).or_else(|| self.get(read.key));
         if let Some(Slot::Varies(vary)) = slot {
             found.id = vary.id(read);
@@ -140,7 +152,7 @@ impl Memory {
 
     /// [`Memory::find`], which narrows the read's key past the entries that were fetched by unlike requests.
     /// The entry that it finds may still be closed to a request with credentials.
-    pub fn find_alike(&self, read: &mut Read, route: &Route, now: Time) -> Found {
+    pub fn find_alike(&self, read: &mut Read, route: &Route, now: Time) -> MemoryLookup {
         loop {
             let found = self.find(read, None, now);
             match found.entry.as_ref().map(|entry| read.access(entry, route)) {
@@ -212,11 +224,12 @@ impl Memory {
         Id::of(&[entry.id.as_bytes(), &entry.meta.version.to_le_bytes()])
     }
 
-    /// The entry in its other coding: `None` until [`Memory::recode`] has run, then what that gave.
-    pub fn recoded(&self, entry: &Entry) -> Option<Option<Arc<Entry>>> {
-        match self.entries.get(&Memory::recoded_id(entry))? {
-            Slot::Recoded(recoded) => Some(recoded),
-            _ => None,
+    /// Whether the entry has been made in its other coding.
+    pub fn recoded(&self, entry: &Entry) -> OtherCoding {
+        match self.entries.get(&Memory::recoded_id(entry)) {
+            Some(Slot::Recoded(Some(recoded))) => OtherCoding::Ready(recoded),
+            Some(Slot::Recoded(None)) => OtherCoding::Impossible,
+            _ => OtherCoding::NotMade,
         }
     }
 
@@ -305,7 +318,7 @@ impl Memory {
 }
 
 /// Looks first, because an invalidation does more work than a look even when nothing is there.
-fn forget(cache: &Cache<Id, Slot>, id: Id) {
+fn forget(cache: &MokaCache<Id, Slot>, id: Id) {
     if cache.contains_key(&id) {
         cache.invalidate(&id);
     }

@@ -40,7 +40,7 @@ mod url;
 mod vary;
 pub mod window;
 
-pub use admit::{Answer, Moment, Refusal, admit, blames_request, is_failure};
+pub use admit::{Answer, Moment, Refusal, admit, blames_request, is_failure, is_null};
 pub use audience::{Access, Audience, Difference, Scope};
 pub use blame::Blame;
 pub use classes::{Cookie, CookieClass, HeaderClass};

@@ -12,11 +12,13 @@ use http::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Admin, Answer, Refused, bad_request, ok};
+use super::rankings::listed_tags;
+use super::response::{ApiError, ApiResult, bad_request, ok};
 use crate::clock;
-use crate::fill::{Cause, LiveConfig, LiveRoute, Order, Resolved};
+use crate::fill::{self, LiveConfig, LiveRoute, Routed};
+use crate::machine::{Cause, FillRequest};
 use crate::policy::{Entry, Job, Read, Refusal, Request, Route, Scope, State, Url, is_failure};
-use crate::proxy::is_purge;
+use crate::proxy::{Proxy, is_purge};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -41,7 +43,7 @@ struct Explanation {
 }
 
 impl Question {
-    fn request(&self) -> Result<Request, Refused> {
+    fn request(&self) -> Result<Request, ApiError> {
         let url: Url = self.url.parse().map_err(|error| bad_request(format!("url: {error}")))?;
         let header = |(name, value): &(String, String)| {
             Some((HeaderName::try_from(name.trim()).ok()?, HeaderValue::try_from(value.trim()).ok()?))
@@ -108,8 +110,9 @@ impl Explanation {
                  and ask for its type and language.",
             );
         }
-        if !descriptor.tags.is_empty() {
-            self.say(format!("Its tags are: {}.", descriptor.tags.join(", ")));
+        let tags: Vec<&str> = listed_tags(&descriptor).collect();
+        if !tags.is_empty() {
+            self.say(format!("Its tags are: {}.", tags.join(", ")));
         }
     }
 }
@@ -138,12 +141,16 @@ fn advice(refusal: Refusal, status: StatusCode, route: &Route) -> Option<String>
     })
 }
 
-impl Admin {
-    pub(super) async fn explain(&self, question: Question) -> Answer {
-        let (site, mut request) = (self.proxy.cache.site.load_full(), question.request()?);
-        let Resolved { lane, mut flags, unfit } = site.resolve(&mut request, !question.body.is_empty());
-        let route = &lane.route;
-        if !request.headers.contains_key(header::HOST) && !route.any_host && site.config.origin.is_some() {
+pub struct Explainer {
+    pub proxy: Arc<Proxy>,
+}
+
+impl Explainer {
+    pub(super) async fn explain(&self, question: Question) -> ApiResult {
+        let (live, mut request) = (self.proxy.cache.live.load_full(), question.request()?);
+        let Routed { route: live_route, mut flags, unfit } = live.route(&mut request, !question.body.is_empty());
+        let route = live_route.rules();
+        if !request.headers.contains_key(header::HOST) && !route.any_host && live.config.origin.is_some() {
             return Err(bad_request(
                 "url: needs the host that clients use, which is part of the key: http://shop.example/page",
             ));
@@ -157,18 +164,18 @@ impl Admin {
             flags.scan_body(&request, Some(question.body.as_bytes()).filter(|body| body.len() <= Job::LARGEST_BODY));
         }
         match flags.bypass {
-            _ if is_purge(&request.method) => explanation.reasons.extend(effects::of_purge(&site, &request)),
+            _ if is_purge(&request.method) => explanation.reasons.extend(effects::of_purge(&live, &request)),
             _ if let Some(unfit) = &unfit => explanation.say(format!("The origin is not asked: {unfit}.")),
             Some(bypass) => {
                 explanation.say(format!("It goes straight to the origin, because {bypass}."));
                 if flags.writes(&request.method, route) {
-                    explanation.reasons.extend(effects::of_write(&site, route, &request));
+                    explanation.reasons.extend(effects::of_write(&live, route, &request));
                 }
             }
             None => {
-                explanation.reasons.extend(parts::describe(&request, lane));
+                explanation.reasons.extend(parts::describe(&request, live_route));
                 let read = Read::new(request, flags, Bytes::from(question.body), route);
-                self.explain_read(&site, lane, read, &mut explanation).await;
+                self.explain_read(&live, live_route, read, &mut explanation).await;
             }
         }
         ok(&json!(explanation))
@@ -176,18 +183,18 @@ impl Admin {
 
     async fn explain_read(
         &self,
-        site: &LiveConfig,
-        lane: &Arc<LiveRoute>,
+        live: &LiveConfig,
+        live_route: &Arc<LiveRoute>,
         mut read: Read,
         explanation: &mut Explanation,
     ) {
-        let (cache, route) = (&self.proxy.cache, &lane.route);
+        let (cache, route) = (&self.proxy.cache, live_route.rules());
         let found = cache.memory.find_alike(&mut read, route, clock::now());
         (explanation.key, explanation.state) = (Some(found.id.to_string()), "absent");
         let held = match found.entry {
             Some(entry) if entry.is_usable(clock::now()) => Some((entry, "memory")),
             in_memory => {
-                let in_redis = cache.peek(&read, route).await.map(|entry| (entry, "redis"));
+                let in_redis = fill::peek(cache, &read, route).await.map(|entry| (entry, "redis"));
                 in_redis.or(in_memory.map(|entry| (entry, "memory")))
             }
         };
@@ -209,18 +216,20 @@ impl Admin {
             return explanation
                 .say("The route caches POST as a read. The origin was not asked whether its answer could be stored.");
         }
-        self.rehearse(&Order::new(site, lane, read.into(), None, Cause::Client(None)), explanation).await;
+        let tags = live.tags(&read, route);
+        let fill = FillRequest::new(live_route.state.clone(), read.into(), tags, None, Cause::Miss);
+        self.rehearse(live_route, &fill, explanation).await;
     }
 
-    async fn rehearse(&self, order: &Order, explanation: &mut Explanation) {
-        let route = &order.lane.route;
-        let (status, admitted) = match self.proxy.cache.rehearse(order).await {
+    async fn rehearse(&self, live_route: &LiveRoute, fill: &FillRequest, explanation: &mut Explanation) {
+        let route = live_route.rules();
+        let (status, admitted) = match fill::rehearse(&self.proxy.cache, live_route, fill).await {
             Ok(answer) => answer,
             Err(error) => return explanation.say(format!("The origin could not be asked: {error}.")),
         };
         let answered = format!("Asked just now, the origin answered {status}.");
         match admitted {
-            Ok(entry) if !order.read.may_use(&entry, route) => {
+            Ok(entry) if !fill.read.may_use(&entry, route) => {
                 explanation.say(format!("{answered} That can be stored, but only for requests without credentials."))
             }
             Ok(entry) => {

@@ -8,11 +8,13 @@ use std::time::Duration;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
 
-use super::{Cache, LiveRoute};
+use super::windows::SlidingWindows;
 use crate::config;
 use crate::fleet::{Fleet, Ticket, WindowAction};
 use crate::machine::LEASE_RENEWED_EVERY;
+use crate::machine::Overloaded;
 use crate::metrics::{Gauged, METRICS};
 use crate::policy::Id;
 use crate::policy::window::Window;
@@ -27,15 +29,9 @@ pub enum Urgency {
     Background,
 }
 
-/// `queue_wait` has passed, or would.
-#[derive(Clone, Copy, Debug)]
-pub struct Overloaded {
-    pub retry_after: Duration,
-}
-
 const OVERLOADED: Overloaded = Overloaded { retry_after: Duration::from_secs(1) };
 
-pub struct Limits {
+pub struct OriginLimits {
     pub settings: config::Limits,
     node: Arc<Semaphore>,
     /// Fills past `fleet_fills`.
@@ -68,14 +64,14 @@ impl Turnstile {
 }
 
 /// A fill's place at the origin, until it is dropped.
-pub struct Place {
+pub struct FillPermit {
     _node: OwnedSemaphorePermit,
     _fleet: Option<FleetPlace>,
     _gauge: Gauged,
 }
 
 struct FleetPlace {
-    limits: Arc<Limits>,
+    limits: Arc<OriginLimits>,
     _kept: DropGuard,
 }
 
@@ -86,10 +82,10 @@ impl Drop for FleetPlace {
     }
 }
 
-impl Limits {
-    pub fn new(settings: config::Limits) -> Limits {
+impl OriginLimits {
+    pub fn new(settings: config::Limits) -> OriginLimits {
         let node = Arc::new(Semaphore::new(settings.node_fills as usize));
-        Limits {
+        OriginLimits {
             settings,
             node,
             running: 0.into(),
@@ -103,66 +99,64 @@ impl Limits {
         let shared = self.settings.fleet_fills.is_some() || self.settings.origin_rate.is_some();
         (since + self.settings.queue_wait).max(Instant::now() + ONE_TRY * shared.into())
     }
-}
-
-impl Cache {
-    /// This node's part of a limit, by the last known size of the fleet.
-    fn share(&self, limit: u32) -> f64 {
-        f64::from(limit) / f64::from(self.redis.as_deref().map_or(1, Fleet::size))
-    }
 
     /// Waits for a place and for the rate, until `queue_wait` after `since`.
-    pub(super) async fn take_place(
-        &self,
-        lane: &LiveRoute,
+    pub(super) async fn take_permit(
+        self: &Arc<Self>,
+        windows: &SlidingWindows,
+        tasks: &TaskTracker,
         urgency: Urgency,
         since: Instant,
-    ) -> Result<Place, Overloaded> {
-        let limits = &lane.limits;
+    ) -> Result<FillPermit, Overloaded> {
         let place = async {
             let node = match urgency {
-                Urgency::Client => limits.node.clone().acquire_owned().await.ok()?,
+                Urgency::Client => self.node.clone().acquire_owned().await.ok()?,
                 // A freed permit goes to those who queue for one, so trying never overtakes a client.
                 Urgency::Background => loop {
-                    match limits.node.clone().try_acquire_owned() {
+                    match self.node.clone().try_acquire_owned() {
                         Ok(permit) => break permit,
                         Err(_) => sleep(POLL * 2).await,
                     }
                 },
             };
-            let fleet = match limits.settings.fleet_fills {
-                Some(limit) => Some(Box::pin(self.take_fleet_place(limits, limit, urgency)).await),
+            let fleet = match self.settings.fleet_fills {
+                Some(limit) => Some(Box::pin(self.take_fleet_place(windows, tasks, limit, urgency)).await),
                 None => None,
             };
-            Some(Place { _node: node, _fleet: fleet, _gauge: Gauged::new(&METRICS.fills) })
+            Some(FillPermit { _node: node, _fleet: fleet, _gauge: Gauged::new(&METRICS.fills) })
         };
-        let place = timeout_at(limits.deadline(since), place).await.ok().flatten().ok_or(OVERLOADED)?;
-        self.take_rate(lane, urgency, since).await.map(|()| place)
+        let place = timeout_at(self.deadline(since), place).await.ok().flatten().ok_or(OVERLOADED)?;
+        self.take_rate(windows, urgency, since).await.map(|()| place)
     }
 
-    async fn take_fleet_place(&self, limits: &Arc<Limits>, limit: u32, urgency: Urgency) -> FleetPlace {
-        let _turn = limits.for_place.enter(urgency).await;
+    async fn take_fleet_place(
+        self: &Arc<Self>,
+        windows: &SlidingWindows,
+        tasks: &TaskTracker,
+        limit: u32,
+        urgency: Urgency,
+    ) -> FleetPlace {
+        let _turn = self.for_place.enter(urgency).await;
         let ticket = Ticket::default();
         loop {
-            let vacated = limits.vacated.notified();
-            let answer = match self.fleet() {
+            let vacated = self.vacated.notified();
+            let answer = match windows.fleet() {
                 Some(fleet) => fleet.limits.take_place(&ticket, limit, urgency == Urgency::Background).await.ok(),
                 None => None,
             };
             let room = match answer {
                 Some(granted) => granted.then_some(u32::MAX),
-                None => (!limits.for_place.holds_back(urgency)).then(|| (self.share(limit) as u32).max(1)),
+                None => (!self.for_place.holds_back(urgency)).then(|| (share_of(windows, limit) as u32).max(1)),
             };
-            if limits.running.fetch_update(Relaxed, Relaxed, |running| (running < room?).then_some(running + 1)).is_ok()
-            {
+            if self.running.fetch_update(Relaxed, Relaxed, |running| (running < room?).then_some(running + 1)).is_ok() {
                 break;
             }
             let _ = timeout(POLL, vacated).await;
         }
         let kept = CancellationToken::new();
-        if let Some(fleet) = self.redis.clone() {
-            let (kept, limits) = (kept.clone(), limits.clone());
-            self.tasks.spawn(async move {
+        if let Some(fleet) = windows.redis.clone() {
+            let (kept, limits) = (kept.clone(), self.clone());
+            tasks.spawn(async move {
                 while timeout(LEASE_RENEWED_EVERY, kept.cancelled()).await.is_err() {
                     let _ = fleet.limits.keep_place(&ticket).await;
                 }
@@ -170,25 +164,29 @@ impl Cache {
                 limits.vacated.notify_waiters();
             });
         }
-        FleetPlace { limits: limits.clone(), _kept: kept.drop_guard() }
+        FleetPlace { limits: self.clone(), _kept: kept.drop_guard() }
     }
 
     /// Waits until `origin_rate` has room for one request, until `queue_wait` after `since`.
-    pub async fn take_rate(&self, lane: &LiveRoute, urgency: Urgency, since: Instant) -> Result<(), Overloaded> {
-        let limits = &lane.limits;
-        let Some(rate) = limits.settings.origin_rate else {
+    pub async fn take_rate(
+        &self,
+        windows: &SlidingWindows,
+        urgency: Urgency,
+        since: Instant,
+    ) -> Result<(), Overloaded> {
+        let Some(rate) = self.settings.origin_rate else {
             return Ok(());
         };
-        let (id, deadline) = (Id::of(&[b"origin_rate"]), limits.deadline(since));
+        let (id, deadline) = (Id::of(&[b"origin_rate"]), self.deadline(since));
         let taken = async {
-            let _turn = limits.for_rate.enter(urgency).await;
+            let _turn = self.for_rate.enter(urgency).await;
             loop {
-                let share = self.share(rate.max);
+                let share = share_of(windows, rate.max);
                 let alone = Window { max: (share as u32).max(1), per: rate.per.div_f64(share.min(1.0)) };
-                let wait = if limits.for_rate.holds_back(urgency) {
+                let wait = if self.for_rate.holds_back(urgency) {
                     Some(POLL)
                 } else {
-                    self.tally(id, &[rate], &[alone], WindowAction::Take).await
+                    windows.count(id, &[rate], &[alone], WindowAction::Take).await
                 };
                 match wait {
                     None => return Ok(()),
@@ -200,4 +198,9 @@ impl Cache {
         };
         Box::pin(timeout_at(deadline, taken)).await.unwrap_or(Err(OVERLOADED))
     }
+}
+
+/// This node's part of a limit, by the last known size of the fleet.
+fn share_of(windows: &SlidingWindows, limit: u32) -> f64 {
+    f64::from(limit) / f64::from(windows.redis.as_deref().map_or(1, Fleet::size))
 }

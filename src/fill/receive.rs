@@ -1,163 +1,144 @@
-//! A fill's last step: take in the body of an admitted answer, while the waiters read along.
+//! Reads the body of the origin's response for a fill.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, Response, StatusCode};
+use http::{HeaderMap, Response};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
-use super::stream::Writer;
-use super::task::{Fill, HAND_BACK, Relay, Rest, Settlement};
-use super::{CameFrom, Failure, Outcome, Own};
+use super::live_route::LiveRoute;
+use super::shared_body::{BodyWriter, BufferBudget, SharedBody};
 use crate::body::Body;
-use crate::events::{self, Kind};
-use crate::machine::LeaseEnd;
-use crate::policy::{Entry, Listing, Refusal, Verdict};
-use crate::{clock, origin};
+use crate::machine::{BodyEvent, Buffered, FailureKind};
+use crate::origin;
+use crate::policy::{Entry, Refusal, graphql};
 
-/// Most bodies follow their headers at once, and are then sent on in one piece.
-const GATHERING: Duration = Duration::from_millis(2);
+/// Most bodies follow their headers within this time, and are then sent on in one piece.
+const GATHERS_FOR: Duration = Duration::from_millis(2);
+/// A larger body is unpacked and searched for GraphQL errors off the event loop.
+const LARGEST_INLINE: usize = 16 * 1024;
 
-impl Fill {
-    /// `status` is the origin's own. The response comes back if the buffers have no room for it.
-    pub async fn receive(
-        &mut self,
-        head: Entry,
-        response: Response<Body>,
-        status: StatusCode,
-        started: Instant,
-    ) -> Result<Rest, Box<Response<Body>>> {
-        let whole = match response.body() {
-            _ if head.meta.replaced => Some(head.body.clone()),
-            Body::Whole(body) if body.len() <= self.order.lane.route.entry_size => Some(body.clone()),
-            _ => None,
-        };
-        if let Some(body) = whole {
-            let (entry, rest) = self.store(&head, body, started);
-            self.end_with(entry, status, head.withheld(response.into_parts().0.headers));
-            return Ok(rest);
-        }
-        let Some(writer) =
-            Writer::new(&self.cache.buffers, response.body().size_hint().exact(), self.order.lane.route.entry_size)
-        else {
-            return Err(Box::new(response));
-        };
-        let (parts, body) = response.into_parts();
-        head.set_checked(self.stamp.number);
-        let withheld = head.withheld(parts.headers);
-        Ok(self.pump(Arc::new(head), Some(withheld), writer, body, started).await)
+pub fn failure_kind(error: &origin::Error) -> FailureKind {
+    match error {
+        origin::Error::Unreachable(_) => FailureKind::Unreachable,
+        origin::Error::Timeout => FailureKind::Timeout,
+        origin::Error::Broken(_) | origin::Error::Upload => FailureKind::Broken,
+    }
+}
+
+pub struct BodyReceiver {
+    writer: BodyWriter,
+    body: Body,
+    entry_size: usize,
+    /// The longest pause, and also the longest time for the whole of a body that is to be stored.
+    timeout: Duration,
+    arrived: Instant,
+    last_piece: Instant,
+    has_reported_slow: bool,
+    /// The piece that did not fit, once the body has turned out too long to store.
+    overflow: Option<Bytes>,
+}
+
+impl BodyReceiver {
+    /// Gives the body back if the buffers have no room for its declared length.
+    pub fn new(body: Body, buffers: &Arc<BufferBudget>, route: &LiveRoute) -> Result<BodyReceiver, Body> {
+        let (entry_size, timeout, now) = (route.rules().entry_size, route.timeout(), Instant::now());
+        let Some(writer) = BodyWriter::new(buffers, body.size_hint().exact(), entry_size) else { return Err(body) };
+        let (has_reported_slow, overflow) = (false, None);
+        Ok(BodyReceiver {
+            writer,
+            body,
+            entry_size,
+            timeout,
+            arrived: now,
+            last_piece: now,
+            has_reported_slow,
+            overflow,
+        })
     }
 
-    /// `withheld` is taken when the waiters are told to read along.
-    async fn pump(
-        &mut self,
-        head: Arc<Entry>,
-        mut withheld: Option<HeaderMap>,
-        mut writer: Writer,
-        mut body: Body,
-        started: Instant,
-    ) -> Rest {
-        let timeout = self.order.lane.timeout();
-        let (arrived, mut moved) = (Instant::now(), Instant::now());
-        let (refusal, first) = loop {
-            let until = if withheld.is_some() { arrived + GATHERING } else { moved + timeout };
-            let frame = if body.is_end_stream() { Ok(None) } else { timeout_at(until, body.frame()).await };
-            let error = match frame {
-                Ok(Some(Ok(frame))) => {
-                    moved = Instant::now();
-                    let data = frame.into_data().unwrap_or_default();
-                    if !writer.push(&data) {
-                        let too_large = writer.len() + data.len() > self.order.lane.route.entry_size;
-                        break (if too_large { Refusal::TooLarge } else { Refusal::Busy }, data);
-                    }
-                    // A body that trickles on must not hold its key for ever.
-                    if moved > arrived + timeout && !body.is_end_stream() {
-                        break (Refusal::Stream, Bytes::new());
-                    }
-                    continue;
-                }
-                Ok(None) => {
-                    let mut rest = HAND_BACK;
-                    let entry = writer.finish(|body| {
-                        let entry;
-                        (entry, rest) = self.store(&head, body, started);
-                        self.close();
-                        entry
-                    });
-                    self.end_with(entry, head.status(), withheld.unwrap_or_default());
-                    return rest;
-                }
-                Err(_) if withheld.is_some() => {
-                    self.read_along(&head, &writer, withheld.take(), head.meta.shareable);
-                    continue;
-                }
-                Err(_) => origin::Error::Timeout,
-                Ok(Some(Err(error))) => origin::Error::Broken(error.to_string()),
+    pub fn shared(&self) -> &Arc<SharedBody> {
+        &self.writer.shared
+    }
+
+    /// Reads until there is something for the fill to decide.
+    pub async fn next(&mut self) -> Result<BodyEvent, origin::Error> {
+        loop {
+            let until =
+                if self.has_reported_slow { self.last_piece + self.timeout } else { self.arrived + GATHERS_FOR };
+            let frame = if self.body.is_end_stream() { Ok(None) } else { timeout_at(until, self.body.frame()).await };
+            let data = match frame {
+                Ok(Some(Ok(frame))) => frame.into_data().unwrap_or_default(),
+                Ok(Some(Err(error))) => return Err(origin::Error::Broken(error.to_string())),
+                Ok(None) => return Ok(BodyEvent::Complete { body: self.writer.take_body(), is_superseded: false }),
+                Err(_) if std::mem::replace(&mut self.has_reported_slow, true) => return Err(origin::Error::Timeout),
+                Err(_) => return Ok(BodyEvent::Slow),
             };
-            self.order.lane.metrics.origin_failures.inc();
-            events::warn(
-                Kind::Failure,
-                self.order.read.request.uri.path().into(),
-                format!("the origin's body broke off: {error}"),
-            );
-            return self.fail(Failure::from(&error), None);
-        };
-        self.read_along(&head, &writer, withheld, false);
-        let settlement = self.not_stored(refusal);
-        self.close();
-        writer.close();
-        (settlement, Some(Relay { writer, first, body }))
-    }
-
-    fn read_along(&mut self, head: &Arc<Entry>, writer: &Writer, withheld: Option<HeaderMap>, stays_open: bool) {
-        if !stays_open {
-            self.close();
-        }
-        if let Some(withheld) = withheld {
-            self.announce(
-                Outcome::Streaming(head.clone(), writer.stream.clone()),
-                Some(Own::Stored(withheld, writer.stream.reader())),
-            );
+            self.last_piece = Instant::now();
+            if !self.writer.push(&data) {
+                let is_too_large = self.writer.len() + data.len() > self.entry_size;
+                self.overflow = Some(data);
+                return Ok(BodyEvent::Overflow(if is_too_large { Refusal::TooLarge } else { Refusal::Busy }));
+            }
+            // A body that trickles on must not hold its key for ever.
+            if self.last_piece > self.arrived + self.timeout && !self.body.is_end_stream() {
+                self.overflow = Some(Bytes::new());
+                return Ok(BodyEvent::Overflow(Refusal::Stream));
+            }
         }
     }
 
-    fn end_with(&mut self, entry: Arc<Entry>, status: StatusCode, withheld: HeaderMap) {
-        self.end(Outcome::Entry(entry, CameFrom::Origin(status)), Some(Own::Stored(withheld, None)));
+    pub fn finish(self, entry: &Arc<Entry>) {
+        self.writer.finish(entry);
     }
 
-    /// Puts the entry in memory, unless a purge or a change of origin has overtaken it.
-    fn store(&self, head: &Entry, body: Bytes, started: Instant) -> (Arc<Entry>, Rest) {
-        let (memory, order, now) = (&self.cache.memory, &self.order, clock::now());
-        let entry = Arc::new(head.with_body(memory.home_for(body)));
-        entry.set_checked(self.stamp.number);
-        let descriptor = entry.descriptor();
-        if memory.purges.verdict(&descriptor, self.stamp.number) != Verdict::Valid
-            || self.cache.site.load().supersedes(&order.lane)
-        {
-            return (entry, HAND_BACK);
+    /// A body that is too long to keep takes no more readers.
+    pub fn close_if_overflowing(&self) {
+        if self.overflow.is_some() {
+            self.writer.close();
         }
-        let subject = format!("{}{}", order.read.request.host(), order.read.request.uri.path());
-        events::record(Kind::Fill, subject, format!("{} in {} ms", entry.meta.status, started.elapsed().as_millis()));
-
-        let shareable = entry.meta.shareable;
-        if shareable && !self.leased && self.cache.redis.is_some() {
-            entry.set_listing(Listing::Unleased);
-        }
-        memory.store(order.read.key, &entry, now);
-        memory.note_language(&order.read, &entry);
-        order.lane.unique_headers.note_fill(&entry, &order.read, &order.lane.route);
-        let previous = self.flight.previous();
-        previous.as_ref().filter(|previous| previous.id != entry.id).inspect(|previous| memory.retire(previous));
-        if shareable {
-            self.note_storable();
-            return (entry.clone(), (Settlement::Commit(entry), None));
-        }
-        // It must be validated for each client, so it is of no use to waiters or to other nodes.
-        self.note_futile(Refusal::Expired);
-        memory.set_unshared(entry.id, order.asker(), Some(Refusal::Expired), now);
-        (entry, (Settlement::Release(LeaseEnd::Unshared(Refusal::Expired), previous), None))
     }
+
+    /// Passes the rest of such a body on, for as long as anyone reads it.
+    pub async fn relay_overflow(mut self) {
+        let Some(mut data) = self.overflow else { return };
+        while self.writer.relay(&data).await {
+            // Even while no piece comes, the loop must notice when the last reader has gone.
+            data = match timeout(Duration::from_secs(1), self.body.frame()).await {
+                Ok(Some(Ok(frame))) => frame.into_data().unwrap_or_default(),
+                Ok(Some(Err(_))) => return,
+                Ok(None) => return self.writer.finish_relay(),
+                Err(_) => Bytes::new(),
+            };
+        }
+    }
+}
+
+/// Reads a whole body while nobody reads along, and looks for GraphQL errors in it.
+pub async fn buffer(response: Response<Body>, buffers: &Arc<BufferBudget>, route: &LiveRoute) -> Buffered {
+    let (head, body) = response.into_parts();
+    let mut receiver = match BodyReceiver::new(body, buffers, route) {
+        Ok(receiver) => BodyReceiver { has_reported_slow: true, ..receiver },
+        Err(body) => return Buffered::TooLong { body, refusal: Refusal::Busy },
+    };
+    match receiver.next().await {
+        Ok(BodyEvent::Complete { body, .. }) => {
+            Buffered::Whole { has_errors: has_errors(head.headers, body.clone(), receiver.entry_size).await, body }
+        }
+        Ok(BodyEvent::Overflow(refusal)) => {
+            let read_so_far = [receiver.writer.take_body(), receiver.overflow.unwrap_or_default()];
+            Buffered::TooLong { body: receiver.body.after(read_so_far), refusal }
+        }
+        Ok(_) | Err(_) => Buffered::Broken,
+    }
+}
+
+async fn has_errors(headers: HeaderMap, body: Bytes, limit: usize) -> bool {
+    if body.len() <= LARGEST_INLINE {
+        return graphql::has_errors(&headers, &body, limit);
+    }
+    tokio::task::spawn_blocking(move || graphql::has_errors(&headers, &body, limit)).await.unwrap_or(true)
 }

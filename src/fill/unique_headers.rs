@@ -15,13 +15,13 @@ const RUN: usize = 20;
 const MOST_NAMES: usize = 32;
 const LONGEST_NAME: usize = 64;
 
-struct Watched {
+struct WatchedHeader {
     name: HeaderName,
     /// Hashes of its values since one was last repeated, up to [`RUN`] of them.
     values: VecDeque<Id>,
 }
 
-impl Watched {
+impl WatchedHeader {
     fn is_unique(&self) -> bool {
         self.values.len() == RUN
     }
@@ -49,7 +49,7 @@ impl Watched {
 
 /// For one route, with the header that was seen last at the back.
 #[derive(Default)]
-pub struct UniqueHeaders(Mutex<VecDeque<Watched>>);
+pub struct UniqueHeaders(Mutex<VecDeque<WatchedHeader>>);
 
 impl UniqueHeaders {
     /// Notes the headers that separate a new entry from others, although the config does not name them.
@@ -64,7 +64,7 @@ impl UniqueHeaders {
         let mut all = self.0.lock();
         for name in keyed.filter(|name| name.as_str().len() <= LONGEST_NAME) {
             let known = all.iter().position(|watched| watched.name == name).and_then(|index| all.remove(index));
-            let mut watched = known.unwrap_or_else(|| Watched { name: name.clone(), values: VecDeque::new() });
+            let mut watched = known.unwrap_or_else(|| WatchedHeader { name: name.clone(), values: VecDeque::new() });
             watched.see(Id::of(&[headers[name].as_bytes()]), route);
             all.push_back(watched);
             if all.len() > MOST_NAMES {

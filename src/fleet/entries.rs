@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::futures::Notified;
+use tokio::sync::futures::OwnedNotified;
 
 use super::entry_reply::{LARGEST_INLINE, read_entry};
 use super::index::EntryIndex;
@@ -60,7 +60,7 @@ impl EntryStore {
     }
 
     /// Completes when another node's lease on this id may have ended since this call.
-    pub fn ending(&self, lease: &Lease) -> Notified<'_> {
+    pub fn ending(&self, lease: &Lease) -> OwnedNotified {
         self.link.ending(lease.id)
     }
 

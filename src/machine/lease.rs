@@ -1,18 +1,20 @@
 //! What a fill and Redis say to each other about an entry and its lease.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::StatusCode;
 
-use crate::policy::{Blame, Entry, Position, Refusal, Replicas, Vary};
+use crate::memory::{Purges, Stamp};
+use crate::policy::{Audience, Blame, Entry, Position, Refusal, Replicas, Route, Scope, Time, Vary};
 
 /// A lease is the right to fetch one entry for the whole fleet. It lapses after this long unless it is renewed.
 pub const LEASE_LASTS: Duration = Duration::from_secs(2);
 pub const LEASE_RENEWED_EVERY: Duration = Duration::from_millis(500);
 
 /// Asks Redis for an entry, or else for its lease.
-#[derive(Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Lookup {
     /// The Vary names from which the id was made.
     pub vary: String,
@@ -33,11 +35,6 @@ pub struct Lookup {
 }
 
 impl Lookup {
-    /// Whether the caller has already waited for a lease other than the one with this token.
-    pub fn awaited_another(&self, token: &str) -> bool {
-        !self.awaited.is_empty() && self.awaited != token
-    }
-
     pub fn knows(&mut self, entry: &Entry) {
         self.known = Bytes::copy_from_slice(&entry.meta.version.to_be_bytes());
     }
@@ -49,7 +46,20 @@ pub struct StoredEntry {
     pub entry: Option<(Box<Entry>, Position)>,
 }
 
+impl StoredEntry {
+    /// The entry, unless it is damaged, purged or not to be served. `read_at` was taken before Redis was asked.
+    pub fn accept(self, route: &Route, purges: &Purges, read_at: Stamp, now: Time) -> Option<Arc<Entry>> {
+        let (mut entry, position) = self.entry?;
+        if entry.audience.scope == Scope::Unrecorded {
+            entry.audience = Audience::of_format_1(&entry, route)?;
+        }
+        entry.mark_wanted();
+        purges.survives_in_redis(&entry, position, read_at, now).then(|| entry.into())
+    }
+}
+
 /// What Redis says to a [`Lookup`].
+#[derive(strum::IntoStaticStr)]
 pub enum LookupReply {
     Entry(StoredEntry),
     Varies(Vary),

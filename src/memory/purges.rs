@@ -9,9 +9,9 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
 
 use super::purge_table::PurgeTable;
-use crate::clock;
 use crate::policy::{Descriptor, Entry, Position, Purge, Time, Verdict};
 
 /// As many as the log in Redis keeps.
@@ -38,8 +38,7 @@ pub struct Purges {
     latest: AtomicU64,
     table: RwLock<Table>,
     pending: Arc<Mutex<BTreeSet<u64>>>,
-    /// Told when entries must be checked soon, before the table forgets purges that they have not met.
-    pub sweep_due: Notify,
+    sweep_due: Notify,
 }
 
 /// Writes purge far more URLs locally than they log, so the two kinds age out separately.
@@ -90,6 +89,16 @@ impl Purges {
         self.latest.load(Acquire)
     }
 
+    /// Asks for the entries to be checked soon, as they must be before the table forgets purges that they have not met.
+    pub fn request_sweep(&self) {
+        self.sweep_due.notify_one();
+    }
+
+    /// Completes once after each call of [`Purges::request_sweep`].
+    pub fn sweep_requested(&self) -> Notified<'_> {
+        self.sweep_due.notified()
+    }
+
     /// How far the log has been applied.
     pub fn position(&self) -> Position {
         self.table.read().position()
@@ -109,16 +118,16 @@ impl Purges {
         let number = self.latest() + 1;
         for purge in purges {
             if marks.add(purge, number, at) {
-                self.sweep_due.notify_one();
+                self.request_sweep();
             }
         }
         self.latest.store(number, Release);
         number
     }
 
-    pub fn apply_local(&self, purges: &[Purge]) -> Pending {
+    pub fn apply_local<'a>(&self, purges: impl IntoIterator<Item = &'a Purge>, now: Time) -> Pending {
         let mut table = self.table.write();
-        let number = self.add(&mut table.local, purges, clock::now());
+        let number = self.add(&mut table.local, purges, now);
         self.pending.lock().insert(number);
         Pending { number, pending: self.pending.clone() }
     }

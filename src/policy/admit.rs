@@ -92,6 +92,11 @@ pub fn is_failure(status: StatusCode) -> bool {
     status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS
 }
 
+/// An answer that says that there is nothing at its URL.
+pub fn is_null(status: StatusCode) -> bool {
+    matches!(status, StatusCode::NOT_FOUND | StatusCode::GONE)
+}
+
 /// An answer about the form of one request, which says nothing of what is at its URL or who may see it.
 pub fn blames_request(status: StatusCode) -> bool {
     matches!(status.as_u16(), 400 | 406 | 408 | 411..=413 | 415..=417 | 421 | 425 | 426 | 428 | 431)
@@ -110,7 +115,7 @@ struct Term {
 
 impl Answer<'_> {
     fn is_null(&self) -> bool {
-        self.empty || matches!(self.status.as_u16(), 404 | 410)
+        self.empty || is_null(self.status)
     }
 
     fn is_success(&self) -> bool {

@@ -43,9 +43,9 @@ pub fn comes_from(request: &Request, networks: &[IpNet], trusted: &[IpNet]) -> b
 }
 
 impl RateLimit {
-    /// The id of this client's tally: a hash, since the header or cookie may be a secret.
+    /// The id of this client's count: a hash, since the header or cookie may be a secret.
     /// A request that lacks the header or cookie is counted by its address.
-    pub fn tally_id(&self, route: &Route, request: &Request, trusted: &[IpNet]) -> Id {
+    pub fn client_id(&self, route: &Route, request: &Request, trusted: &[IpNet]) -> Id {
         let named = match &self.by {
             RateLimitBy::Ip => None,
             RateLimitBy::Header(name) => fields::bytes(&request.headers, name),

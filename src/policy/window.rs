@@ -17,9 +17,9 @@ pub fn longest(windows: &[Window]) -> Duration {
 
 /// The times of the events that still count, oldest first.
 #[derive(Clone, Debug, Default)]
-pub struct Tally(VecDeque<Time>);
+pub struct EventTimes(VecDeque<Time>);
 
-impl Tally {
+impl EventTimes {
     /// How long until every window has room for one more event; `None` if they have it now.
     pub fn wait(&self, windows: &[Window], now: Time) -> Option<Duration> {
         let opens = |window: &Window| Some(self.0[self.0.len().checked_sub(window.max.max(1) as usize)?] + window.per);
@@ -43,13 +43,13 @@ mod tests {
     fn the_fullest_window_decides() {
         let windows =
             [Window { max: 2, per: Duration::from_secs(60) }, Window { max: 3, per: Duration::from_secs(300) }];
-        let mut tally = Tally::default();
-        tally.add(&windows, Time(0));
-        assert_eq!(tally.wait(&windows, Time(1_000)), None);
-        tally.add(&windows, Time(1_000));
-        assert_eq!(tally.wait(&windows, Time(2_000)), Some(Duration::from_secs(58)));
-        assert_eq!(tally.wait(&windows, Time(60_000)), None);
-        tally.add(&windows, Time(60_000));
-        assert_eq!(tally.wait(&windows, Time(200_000)), Some(Duration::from_secs(100)));
+        let mut events = EventTimes::default();
+        events.add(&windows, Time(0));
+        assert_eq!(events.wait(&windows, Time(1_000)), None);
+        events.add(&windows, Time(1_000));
+        assert_eq!(events.wait(&windows, Time(2_000)), Some(Duration::from_secs(58)));
+        assert_eq!(events.wait(&windows, Time(60_000)), None);
+        events.add(&windows, Time(60_000));
+        assert_eq!(events.wait(&windows, Time(200_000)), Some(Duration::from_secs(100)));
     }
 }

@@ -18,11 +18,11 @@ pub struct Label {
     pub ttl: i64,
 }
 
-type Slot = Option<Box<(Label, HeaderMap)>>;
+type PreparedSlot = Option<Box<(Label, HeaderMap)>>;
 
 thread_local! {
     /// Each worker has its own, so that they share neither a lock nor a reference count.
-    static PREPARED: RefCell<Vec<Slot>> = RefCell::new(vec![None; SLOTS]);
+    static PREPARED: RefCell<Vec<PreparedSlot>> = RefCell::new(vec![None; SLOTS]);
 }
 
 impl Label {

@@ -3,12 +3,12 @@
 use http::header::{self, HeaderValue};
 use http::{Method, Response};
 
-use super::status::{Reply, Status};
-use super::{Exchange, Rejection};
+use super::exchange::Exchange;
+use super::status::{Rejection, Reply, Status};
 use crate::body::Body;
 use crate::metrics::Served;
 use crate::policy::{Request, comes_from};
-use crate::purge::{PurgeRequest, Purged, Source};
+use crate::purge::{PurgeRequest, PurgeResult, PurgeSource};
 
 /// Headers with which applications select tags or patterns. Purging just the URL would be a false success.
 const SELECTING: [&str; 10] = [
@@ -39,22 +39,20 @@ pub fn purge_request(request: &Request) -> Option<PurgeRequest> {
         .then(|| PurgeRequest { urls: vec![site + request.target()], ..Default::default() })
 }
 
-impl Exchange {
-    pub(super) async fn purge(&self, request: &Request) -> Reply {
-        let config = &self.site.config;
-        let has_token = config.admin.token.as_ref().is_some_and(|token| token.is_borne_by(&request.headers));
-        if !has_token && !comes_from(request, &config.purgers, &config.trusted_proxies) {
-            return Reply::rejected(Rejection::PurgeDenied);
-        }
-        let Some(purge) = purge_request(request) else { return Reply::rejected(Rejection::PurgeForm) };
-        let confirmations = match self.proxy.purger.submit(purge, Source::Request).await {
-            Ok(Ok(Purged::Done { confirmations, .. })) => confirmations,
-            Ok(_) => return Reply::rejected(Rejection::PurgeUnlogged),
-            Err(_) => return Reply::rejected(Rejection::PurgeForm),
-        };
-        // Some senders take any status but 200 for a failure, so only the body names the nodes that are behind.
-        let mut response = Response::new(Body::from(serde_json::json!(confirmations).to_string()));
-        response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        Reply { response, status: Status::Own("purged"), served: Served::Pass }
+pub async fn purge(exchange: &Exchange, request: &Request) -> Reply {
+    let config = &exchange.live.config;
+    let has_token = config.admin.token.as_ref().is_some_and(|token| token.is_borne_by(&request.headers));
+    if !has_token && !comes_from(request, &config.purgers, &config.trusted_proxies) {
+        return Reply::rejected(Rejection::PurgeDenied);
     }
+    let Some(purge) = purge_request(request) else { return Reply::rejected(Rejection::PurgeForm) };
+    let confirmations = match exchange.proxy.purger.submit(purge, PurgeSource::Request).await {
+        Ok(Ok(PurgeResult::Done { confirmations, .. })) => confirmations,
+        Ok(_) => return Reply::rejected(Rejection::PurgeUnlogged),
+        Err(_) => return Reply::rejected(Rejection::PurgeForm),
+    };
+    // Some senders take any status but 200 for a failure, so only the body names the nodes that are behind.
+    let mut response = Response::new(Body::from(serde_json::json!(confirmations).to_string()));
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    Reply { response, status: Status::Own("purged"), served: Served::Pass }
 }

@@ -7,27 +7,12 @@ use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Response, StatusCode};
 
 use crate::body::Body;
-use crate::fill::Failure;
+use crate::machine::{Failure, Forward, Tier};
 use crate::metrics::Served;
 use crate::policy::sql::{BadValue, Unfit};
 use crate::policy::{Malformed, Url};
 
 const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Tier {
-    Memory,
-    Redis,
-}
-
-/// Why the cache could not answer by itself.
-#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
-#[strum(serialize_all = "kebab-case")]
-pub enum Forward {
-    UriMiss,
-    VaryMiss,
-    Stale,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Status {
@@ -51,11 +36,20 @@ pub enum Status {
     Bypass(&'static str),
     /// herdgate answered by itself, for this reason.
     Own(&'static str),
+    /// The response already has its Cache-Status, as one with prepared headers does.
+    Included,
 }
 
 impl Status {
     /// After the members of any caches nearer the origin.
+    #[inline]
     pub fn append_to(self, headers: &mut HeaderMap) {
+        if self != Status::Included {
+            self.append_text(headers);
+        }
+    }
+
+    fn append_text(self, headers: &mut HeaderMap) {
         let mut text = String::with_capacity(64);
         text.push_str("herdgate; ");
         let name = <&str>::from;
@@ -76,6 +70,7 @@ impl Status {
                 write!(text, "fwd=stale; fwd-status={}; ttl={ttl}; detail=stale-if-error", status.as_u16())
             }
             Status::Failed(forward, detail) => write!(text, "fwd={}; detail={detail}", name(forward)),
+            Status::Included => Ok(()),
             Status::Method => write!(text, "fwd=method"),
             Status::Bypass(detail) => write!(text, "fwd=bypass; detail={detail}"),
             Status::Own(detail) => write!(text, "detail={detail}"),

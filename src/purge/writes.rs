@@ -1,13 +1,10 @@
 //! What a write through the proxy purges (RFC 9111 §4.4, RFC 9875 §3).
 
 use std::collections::BTreeSet;
-use std::sync::atomic::Ordering::Relaxed;
 
 use http::Uri;
 use http::header::{self, HeaderMap};
 
-use super::{Purger, Source};
-use crate::clock;
 use crate::fill::LiveConfig;
 use crate::policy::sql::FoldedTags;
 use crate::policy::{Purge, Request, Route, Selector, Url, fields, tags};
@@ -21,8 +18,8 @@ pub struct Write {
 }
 
 impl Write {
-    pub fn new(site: &LiveConfig, route: &Route, request: &Request) -> Write {
-        let tags = site.render(request, route, &route.purge_on_write.tags);
+    pub fn new(live: &LiveConfig, route: &Route, request: &Request) -> Write {
+        let tags = live.render(request, route, &route.purge_on_write.tags);
         Write { host: request.host().into(), uri: request.uri.clone(), tags, soft: route.purge_on_write.soft }
     }
 
@@ -45,15 +42,15 @@ impl Write {
     }
 
     /// What it purges once the origin has answered with these headers. Each purge of a URL comes with its target.
-    pub fn purges(&self, site: &LiveConfig, response: &HeaderMap) -> Vec<(Purge, Option<String>)> {
+    pub fn purges(&self, live: &LiveConfig, response: &HeaderMap) -> Vec<(Purge, Option<String>)> {
         let written = self.urls(response);
-        let targets = written.iter().flat_map(|url| site.keyed_targets(url));
+        let targets = written.iter().flat_map(|url| live.keyed_targets(url));
         let urls = targets.map(|target| (Selector::written(&self.host, &target), Some(target)));
         let groups =
             tags::groups(response, "cache-group-invalidation").filter_map(|tag| String::from_utf8(tag.into()).ok());
         let tags: Vec<_> = self.tags.iter().cloned().chain(groups).filter(|tag| tag.len() <= tags::LONGEST).collect();
         let mut spellings = BTreeSet::new();
-        for folded in site.folded_tags() {
+        for folded in live.folded_tags() {
             // The first URL is the write's own, and an SQL route takes no writes.
             spellings.extend(written.iter().skip(1).filter_map(|url| folded.for_path(&url.target)));
             spellings
@@ -63,29 +60,5 @@ impl Write {
         let by_tag = |tag| (Selector::Tag(tag), None);
         let selectors = spellings.into_iter().map(by_tag).chain(urls).chain(tags.into_iter().map(by_tag));
         selectors.map(|(selector, target)| (Purge { selector, soft: self.soft }, target)).collect()
-    }
-}
-
-impl Purger {
-    /// Returns when the purges are logged, or are known to need no logging. The future must be run to its end.
-    pub async fn after_write(&self, write: Write, response: &HeaderMap) {
-        let (purges, targets): (Vec<_>, Vec<_>) = write.purges(&self.cache.site.load(), response).into_iter().unzip();
-        let pending = self.apply(&purges, Source::Write);
-        let Some(fleet) = &self.cache.redis else { return };
-
-        // Most writes go to URLs that nobody has cached, and would only flood the log.
-        let mut needed = Vec::new();
-        for (purge, target) in purges.into_iter().zip(targets) {
-            let may_skip = fleet.is_up() && !self.logs_all_writes.load(Relaxed);
-            match target {
-                Some(target) if may_skip && matches!(fleet.entries.knows_of(&target).await, Ok(false)) => {
-                    self.outbox.lock().keep_skipped(purge, clock::now());
-                }
-                _ => needed.push(purge),
-            }
-        }
-        if !needed.is_empty() {
-            let _ = Box::pin(self.log(fleet, needed, pending, true)).await;
-        }
     }
 }

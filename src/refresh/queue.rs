@@ -1,24 +1,33 @@
 //! This node's queue: bounded, by priority and then by due time, with each task standing once.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::Backlog;
 use crate::clock;
-use crate::fill::Order;
+use crate::fill::LiveRoute;
+use crate::machine::FillRequest;
 use crate::policy::{Id, Job, Priority, Time};
 
 const MOST_BYTES: usize = 16 << 20;
 const PRIORITIES: [Priority; 3] = [Priority::High, Priority::Normal, Priority::Low];
 
+/// How many refreshes wait in a queue, and for how many seconds the most overdue has been due.
+#[derive(Clone, Copy, Default)]
+pub struct Backlog {
+    pub depth: i64,
+    pub overdue: f64,
+}
+
 pub enum Task {
     Entry {
-        order: Order,
-        stale: bool,
+        route: Arc<LiveRoute>,
+        request: FillRequest,
+        is_stale: bool,
     },
     /// `tries` counts the coming one.
     Job {
@@ -30,7 +39,7 @@ pub enum Task {
 impl Task {
     fn id(&self) -> Id {
         match self {
-            Task::Entry { order, .. } => order.id,
+            Task::Entry { request: fill, .. } => fill.id,
             Task::Job { job, .. } => job.id(),
         }
     }
@@ -41,11 +50,11 @@ impl Task {
 
     fn size(&self) -> usize {
         match self {
-            Task::Entry { order, .. } => {
-                let request = &order.read.request;
+            Task::Entry { request: fill, .. } => {
+                let request = &fill.read.request;
                 let headers: usize =
                     request.headers.iter().map(|(name, value)| 128 + name.as_str().len() + value.len()).sum();
-                768 + headers + request.target().len() + order.read.body.len()
+                768 + headers + request.target().len() + fill.read.body.len()
             }
             Task::Job { job, .. } => 256 + job.as_bytes().len(),
         }
@@ -54,18 +63,18 @@ impl Task {
 
 #[derive(Default)]
 pub struct Queue {
-    state: Mutex<State>,
+    state: Mutex<Tasks>,
     pushed: Notify,
 }
 
 #[derive(Default)]
-struct State {
+struct Tasks {
     tasks: BTreeMap<(Priority, Time, Id), Task>,
     standing: HashMap<Id, (Priority, Time)>,
     size: usize,
 }
 
-impl State {
+impl Tasks {
     fn remove(&mut self, id: Id) -> Option<Task> {
         let (priority, due) = self.standing.remove(&id)?;
         self.tasks.remove(&(priority, due, id)).inspect(|task| self.size -= task.size())

@@ -20,8 +20,8 @@ fn list<'a>(selectors: impl IntoIterator<Item = &'a Selector>) -> String {
     selectors.into_iter().map(describe).collect::<Vec<_>>().join("; ")
 }
 
-pub fn of_write(site: &LiveConfig, route: &Route, request: &Request) -> [String; 2] {
-    let purges = Write::new(site, route, request).purges(site, &HeaderMap::new());
+pub fn of_write(live: &LiveConfig, route: &Route, request: &Request) -> [String; 2] {
+    let purges = Write::new(live, route, request).purges(live, &HeaderMap::new());
     let (how, what) = (route.purge_on_write.soft.then_some(" softly"), purges.iter().map(|(purge, _)| &purge.selector));
     [
         format!(
@@ -35,8 +35,8 @@ pub fn of_write(site: &LiveConfig, route: &Route, request: &Request) -> [String;
     ]
 }
 
-pub fn of_purge(site: &LiveConfig, request: &Request) -> [String; 2] {
-    let effect = match purge_request(request).and_then(|purge| purge.selectors(site).ok()) {
+pub fn of_purge(live: &LiveConfig, request: &Request) -> [String; 2] {
+    let effect = match purge_request(request).and_then(|purge| purge.selectors(live).ok()) {
         Some(selectors) => format!("From them, it purges {}.", list(&selectors)),
         None => "From them it gets a 400 and purges nothing, because it is not the PURGE of one URL.".into(),
     };

@@ -6,8 +6,8 @@ use http::header::{self, HeaderName};
 use crate::fill::{LiveRoute, UniqueHeaders};
 use crate::policy::{Cookie, CookieClass, CredentialMode, HeaderClass, Request, RequestFlags, Route};
 
-pub fn describe(request: &Request, lane: &LiveRoute) -> Vec<String> {
-    let route = &lane.route;
+pub fn describe(request: &Request, live_route: &LiveRoute) -> Vec<String> {
+    let route = live_route.rules();
     if route.sql.is_some() {
         return vec!["Its key has only the parameters that the route declares. No header or cookie counts.".into()];
     }
@@ -24,7 +24,7 @@ pub fn describe(request: &Request, lane: &LiveRoute) -> Vec<String> {
     if request.is_signed() {
         lines.push("It is signed, so it reaches the origin only as it was sent.".into());
     }
-    lines.extend(lane.unique_headers.names().iter().map(UniqueHeaders::advice));
+    lines.extend(live_route.unique_headers.names().iter().map(UniqueHeaders::advice));
     lines
 }
 

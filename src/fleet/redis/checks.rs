@@ -74,7 +74,7 @@ mod tests {
 
     #[test]
     fn versions_before_7_are_refused_by_name() {
-        let info = |version| format!("# Server\r\nredis_version:{version}\r\nrole:master\r\n");
+        let info = |version| format!("# RedisServer\r\nredis_version:{version}\r\nrole:master\r\n");
         assert_eq!(
             reason_to_refuse(&info("6.2.6"), false).unwrap(),
             "Redis 6.2.6 is too old: herdgate needs 7.0 or later"

@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::call::RedisCall;
 use super::error::RedisError;
 use super::reply::RedisReply;
-use crate::config::{self, Login, Server};
+use crate::config::{self, Login, RedisServer};
 use crate::tls;
 
 /// How long a server may take over anything that no client is waiting for.
@@ -38,7 +38,7 @@ impl ConnectSettings {
 
     /// fred is always given a single server, also in a Cluster or behind Sentinel. In its own Cluster mode one task
     /// serves all masters, so one slow master would stall the calls to all of them.
-    fn for_server(&self, server: &Server) -> Config {
+    fn for_server(&self, server: &RedisServer) -> Config {
         Config {
             server: ServerConfig::new_centralized(server.host.as_str(), server.port),
             username: self.login.user.clone(),
@@ -59,7 +59,7 @@ impl RedisConnection {
     /// `broken` is cancelled when the connection ends.
     pub async fn open(
         settings: &ConnectSettings,
-        server: &Server,
+        server: &RedisServer,
         broken: CancellationToken,
     ) -> Result<RedisConnection, RedisError> {
         let connection = ConnectionConfig {

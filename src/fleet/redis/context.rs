@@ -1,5 +1,6 @@
 //! The settings and signals that the link shares with all of its masters.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
@@ -30,7 +31,7 @@ pub struct LinkContext {
     masters_up: AtomicUsize,
     /// Signals that a lease has ended, indexed by the first byte of the entry's id. A waiter may be woken for another
     /// id, which only costs it one more lookup.
-    endings: [Notify; 256],
+    endings: [Arc<Notify>; 256],
 }
 
 impl LinkContext {
@@ -46,17 +47,17 @@ impl LinkContext {
             lost: false.into(),
             in_touch: false.into(),
             masters_up: 0.into(),
-            endings: std::array::from_fn(|_| Notify::new()),
+            endings: std::array::from_fn(|_| Arc::default()),
         }
     }
 
-    pub fn ending(&self, id: Id) -> &Notify {
+    pub fn ending(&self, id: Id) -> &Arc<Notify> {
         &self.endings[usize::from(id.as_bytes()[0])]
     }
 
     /// Wakes every waiter, for when messages about ended leases have been dropped.
     pub fn wake_all_waiters(&self) {
-        self.endings.iter().for_each(Notify::notify_waiters);
+        self.endings.iter().for_each(|ending| ending.notify_waiters());
     }
 
     /// Records that one master has come up or gone down.

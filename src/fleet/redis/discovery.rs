@@ -13,7 +13,7 @@ use super::error::{RedisError, Result};
 use super::layout::SlotRange;
 use super::link::Link;
 use super::reply::RedisReply;
-use crate::config::{Deployment, RedisUrl, Server};
+use crate::config::{Deployment, RedisServer, RedisUrl};
 use crate::machine::Unavailable;
 
 /// Sentinel is asked often, because a master that it has replaced still accepts writes for some seconds and gives no
@@ -31,9 +31,9 @@ struct Discovery {
     settings: ConnectSettings,
     url: RedisUrl,
     /// Every server in the Cluster's last answer. The servers in the URL are always candidates too.
-    known: Vec<Server>,
+    known: Vec<RedisServer>,
     /// The server that answered last time. It is asked first.
-    source: Option<(Server, RedisConnection)>,
+    source: Option<(RedisServer, RedisConnection)>,
 }
 
 /// Keeps the link's layout up to date, for as long as the runtime lives.
@@ -101,7 +101,7 @@ impl Discovery {
     }
 
     /// The servers to ask. The order is random, to spread the nodes over them, but masters that are down come last.
-    fn candidates(&self) -> Vec<Server> {
+    fn candidates(&self) -> Vec<RedisServer> {
         let mut servers = [&self.url.seeds[..], &self.known].concat();
         servers.sort();
         servers.dedup();
@@ -111,7 +111,7 @@ impl Discovery {
         servers
     }
 
-    async fn ask(&mut self, server: Server, connection: RedisConnection) -> Result<Vec<SlotRange>, RedisError> {
+    async fn ask(&mut self, server: RedisServer, connection: RedisConnection) -> Result<Vec<SlotRange>, RedisError> {
         let not_a = |kind: &str, error| match error {
             RedisError::Refused(message) if message.starts_with("ERR") => {
                 RedisError::Refused(format!("this is not a {kind}, as the URL says it is: {message}"))
@@ -143,11 +143,11 @@ impl Discovery {
 
 fn named_master(reply: RedisReply) -> Result<Vec<SlotRange>> {
     let [host, port] = reply.array()?;
-    Ok(SlotRange::all_on(Server { host: host.parse()?, port: port.parse()? }))
+    Ok(SlotRange::all_on(RedisServer { host: host.parse()?, port: port.parse()? }))
 }
 
 /// Parses the reply to `CLUSTER SLOTS` into the sorted slots and a list of all servers.
-fn cluster_slots(reply: RedisReply, asked: &Server) -> Result<(Vec<SlotRange>, Vec<Server>)> {
+fn cluster_slots(reply: RedisReply, asked: &RedisServer) -> Result<(Vec<SlotRange>, Vec<RedisServer>)> {
     let number = |reply: Option<&RedisReply>| u16::try_from(reply.ok_or(Unavailable)?.int()?).map_err(|_| Unavailable);
     let (mut slots, mut known) = (Vec::new(), Vec::new());
     for row in reply.list()? {
@@ -158,7 +158,7 @@ fn cluster_slots(reply: RedisReply, asked: &Server) -> Result<(Vec<SlotRange>, V
             let node = node.list()?;
             // A server that does not know its own address is assumed to be on the host that was asked.
             let host = node.first().and_then(|host| host.text().ok()).filter(|host| !matches!(*host, "" | "?"));
-            known.push(Server { host: host.unwrap_or(&asked.host).into(), port: number(node.get(1))? });
+            known.push(RedisServer { host: host.unwrap_or(&asked.host).into(), port: number(node.get(1))? });
         }
         slots.push(SlotRange { range, server: known.get(master).ok_or(Unavailable)?.clone() });
     }

@@ -2,7 +2,7 @@
 
 use fred::error::ErrorKind;
 
-use crate::config::Server;
+use crate::config::RedisServer;
 use crate::machine::Unavailable;
 
 /// The result of a call, as seen from outside this module. The cause of a failure has already been logged.
@@ -71,7 +71,7 @@ impl From<Unavailable> for RedisError {
 pub enum CallError {
     Unavailable,
     /// The call's slot now belongs to this other master.
-    Moved(Server),
+    Moved(RedisServer),
     /// The call's slot is being migrated, so its keys are split between two masters.
     Moving,
 }
@@ -82,7 +82,7 @@ impl CallError {
         match error.split(' ').collect::<Vec<_>>()[..] {
             ["MOVED", _, server] => {
                 let (host, port) = server.rsplit_once(':')?;
-                Some(CallError::Moved(Server { host: host.into(), port: port.parse().ok()? }))
+                Some(CallError::Moved(RedisServer { host: host.into(), port: port.parse().ok()? }))
             }
             ["ASK" | "TRYAGAIN", ..] => Some(CallError::Moving),
             _ => None,

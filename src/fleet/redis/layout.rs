@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::context::LinkContext;
 use super::master::Master;
-use crate::config::Server;
+use crate::config::RedisServer;
 use crate::fleet::keys::Keys;
 
 /// This many hash tags are enough to reach every slot.
@@ -19,11 +19,11 @@ const MOST_TAGS: u32 = 1 << 20;
 #[derive(Clone, Debug, PartialEq)]
 pub struct SlotRange {
     pub range: RangeInclusive<u16>,
-    pub server: Server,
+    pub server: RedisServer,
 }
 
 impl SlotRange {
-    pub fn all_on(server: Server) -> Vec<SlotRange> {
+    pub fn all_on(server: RedisServer) -> Vec<SlotRange> {
         vec![SlotRange { range: 0..=16383, server }]
     }
 }
@@ -77,7 +77,7 @@ impl Layout {
         Layout { slots, owners, shards }
     }
 
-    fn shard(&self, server: &Server, tag: u32, context: &Arc<LinkContext>) -> Shard {
+    fn shard(&self, server: &RedisServer, tag: u32, context: &Arc<LinkContext>) -> Shard {
         if let Some(shard) = self.shards.iter().find(|shard| shard.master.server == *server) {
             shard.master.tag.store(tag, Relaxed);
             return Shard { tag, ..shard.clone() };

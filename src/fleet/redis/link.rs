@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use arc_swap::{ArcSwap, Guard};
-use tokio::sync::futures::Notified;
+use tokio::sync::futures::OwnedNotified;
 use tokio::time::sleep;
 
 use super::call::{CallClass, RedisCall};
@@ -83,8 +83,8 @@ impl Link {
     }
 
     /// Completes when a lease on `id` may have ended since this call. Messages can be lost, so waiters also poll.
-    pub fn ending(&self, id: Id) -> Notified<'_> {
-        self.context.ending(id).notified()
+    pub fn ending(&self, id: Id) -> OwnedNotified {
+        self.context.ending(id).clone().notified_owned()
     }
 
     /// Whether a Cluster may be missing keys that were written to it.

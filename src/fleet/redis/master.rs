@@ -23,7 +23,7 @@ use super::loss::LossDetector;
 use super::notice::Notice;
 use super::reply::RedisReply;
 use super::session::MasterSession;
-use crate::config::Server;
+use crate::config::RedisServer;
 use crate::metrics::METRICS;
 
 const MOST_IN_FLIGHT: usize = 8192;
@@ -44,7 +44,7 @@ const SERVER_ERRORS: [&str; 8] = [
 ];
 
 pub struct Master {
-    pub server: Server,
+    pub server: RedisServer,
     /// The number of a hash tag that maps to this master. It changes when slots move.
     pub tag: AtomicU32,
     context: Arc<LinkContext>,
@@ -69,7 +69,7 @@ impl Drop for SessionGuard<'_> {
 }
 
 impl Master {
-    pub fn new(server: Server, tag: u32, context: Arc<LinkContext>) -> Master {
+    pub fn new(server: RedisServer, tag: u32, context: Arc<LinkContext>) -> Master {
         Master {
             server,
             tag: tag.into(),

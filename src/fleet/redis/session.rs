@@ -12,7 +12,7 @@ use super::call::CallClass;
 use super::connection::RedisConnection;
 use super::context::LinkContext;
 use super::error::RedisError;
-use crate::config::Server;
+use crate::config::RedisServer;
 
 /// Only `quick` is open from the start. The other connections are opened when a call first needs them.
 pub struct MasterSession {
@@ -37,7 +37,7 @@ impl MasterSession {
     pub async fn slow_connection(
         &self,
         class: CallClass,
-        server: &Server,
+        server: &RedisServer,
         context: &Arc<LinkContext>,
     ) -> Result<&RedisConnection, RedisError> {
         let open = || RedisConnection::open(&context.settings, server, self.broken.clone());

@@ -1,0 +1,57 @@
+//! All that a node caches with.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use arc_swap::ArcSwap;
+use tokio_util::task::TaskTracker;
+
+use super::live_config::LiveConfig;
+use super::mailbox::Mailbox;
+use super::releases::Releases;
+use super::shared_body::BufferBudget;
+use super::windows::SlidingWindows;
+use crate::clock;
+use crate::fleet::Fleet;
+use crate::machine::{Context, Flights};
+use crate::memory::Memory;
+
+pub struct Cache {
+    /// A reload replaces it whole.
+    pub live: ArcSwap<LiveConfig>,
+    pub memory: Memory,
+    /// `None` on a single node. Most callers want [`Cache::fleet`].
+    pub redis: Option<Arc<Fleet>>,
+    /// Work that a stopping node finishes first.
+    pub tasks: TaskTracker,
+    pub windows: SlidingWindows,
+    pub(super) flights: Flights<Arc<Mailbox>>,
+    pub(super) releases: Releases,
+    pub(super) buffers: Arc<BufferBudget>,
+}
+
+impl Cache {
+    pub fn new(live: LiveConfig, redis: Option<Fleet>) -> Cache {
+        let redis = redis.map(Arc::new);
+        Cache {
+            memory: Memory::new(live.config.max_memory),
+            buffers: BufferBudget::new(live.config.max_memory / 2),
+            live: ArcSwap::from_pointee(live),
+            windows: SlidingWindows::new(redis.clone()),
+            redis,
+            tasks: TaskTracker::new(),
+            flights: Flights::default(),
+            releases: Releases::default(),
+        }
+    }
+
+    /// The fleet, while this node is joined to one. Having none and being cut off are the same to a caller.
+    pub fn fleet(&self) -> Option<&Arc<Fleet>> {
+        self.redis.as_ref().filter(|fleet| fleet.is_usable())
+    }
+
+    /// Reads the clocks and draws a random number, for one event of a state machine.
+    pub fn context(&self) -> Context<'_> {
+        Context { memory: &self.memory, now: clock::now(), wall: SystemTime::now(), random: rand::random() }
+    }
+}

@@ -1,0 +1,195 @@
+//! The second phase of a fill: decide what becomes of the origin's response.
+
+use std::time::Duration;
+
+use http::header::{self, HeaderMap};
+use http::{Method, Response, StatusCode};
+
+use super::messages::{Buffered, Notice};
+use super::progress::{Conclusion, Progress, Settlement};
+use crate::body::Body;
+use crate::machine::context::Context;
+use crate::machine::origin_request::OriginRequest;
+use crate::machine::outcome::{Failure, FailureKind, Outcome};
+use crate::machine::request::{Cause, FillRequest};
+use crate::memory::Asker;
+use crate::policy::{Entry, Refusal, Time, blames_request, fields, graphql, is_failure, is_null};
+
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
+
+/// A request that has been sent.
+pub struct Sent {
+    pub request: OriginRequest,
+    pub at: Time,
+}
+
+/// A response whose head has been judged.
+pub struct Candidate {
+    pub sent: Sent,
+    pub response: Response<Body>,
+    /// The origin answered 304, and `response` is the old copy with its new headers.
+    pub is_confirmed: bool,
+    /// The entry that it would become, still without its body.
+    pub admitted: Result<Entry, Refusal>,
+}
+
+pub enum Judgement {
+    /// It can be stored as this entry, once its body has arrived.
+    Receive {
+        head: Box<Entry>,
+        sent: Sent,
+        response: Response<Body>,
+        is_confirmed: bool,
+    },
+    /// The leader gets this response, and the same fill asks again for everyone.
+    FollowUp(Refusal, Response<Body>),
+    Conclude(Conclusion),
+}
+
+impl Sent {
+    pub fn on_response(
+        self,
+        mut response: Response<Body>,
+        is_empty: bool,
+        fill: &mut Progress,
+        cx: Context,
+    ) -> Candidate {
+        if fill.request.cause.is_client() && (is_empty || is_null(response.status())) {
+            fill.notices.push(Notice::FoundNothing);
+        }
+        let is_confirmed = self.request.expand_confirmation(&mut response);
+        let admitted = self.request.admit(&fill.request, &response, is_empty, &cx.arrival(self.at));
+        Candidate { sent: self, response, is_confirmed, admitted }
+    }
+
+    pub fn on_no_response(&self, kind: FailureKind, fill: &Progress, cx: Context) -> Conclusion {
+        let mut failure = Failure::unanswered(kind);
+        if kind != FailureKind::Unreachable {
+            failure.blame = self.request.blame(&fill.request, fill.fallback(cx).is_some(), failure.status);
+        }
+        fill.fail(failure, None, cx)
+    }
+
+    /// The leader gets the response if it was made for the leader's own request. Everyone else asks again.
+    pub fn on_refusal(
+        &self,
+        refusal: Refusal,
+        response: Response<Body>,
+        fill: &mut Progress,
+        cx: Context,
+    ) -> Judgement {
+        fill.notices.push(Notice::NotStored(refusal));
+        if self.request.invites_follow_up(refusal) {
+            return follow_up(refusal, response, fill, cx);
+        }
+        let mut conclusion = Conclusion::new(fill.unshared(refusal));
+        if blames_request(response.status()) && fill.request.cause != Cause::Job {
+            // The origin cannot take one client's headers. That says nothing of the key or its old copy.
+            fill.note_futile(refusal, cx);
+            if fill.flight.previous().is_some_and(|entry| entry.is_usable(cx.now)) {
+                conclusion.outcome = Outcome::Retry;
+            }
+        } else {
+            conclusion.settlement = fill.retire_previous(refusal, cx);
+        }
+        if self.request.is_clients_own(fill.request.rules()) {
+            conclusion.for_leader = Some((Outcome::OwnResponse(refusal), Some(response)));
+        }
+        Judgement::Conclude(conclusion)
+    }
+}
+
+impl Candidate {
+    /// GraphQL reports a failure inside a 200, so such a body is read to its end before anyone gets it.
+    /// An answer that is not stored anyway matters only if it would retire a good copy.
+    pub fn needs_inspection(&self, fill: &Progress, cx: Context) -> bool {
+        let request = &fill.request.read.request;
+        let may_be_graphql = request.method == Method::POST || graphql::may_be_in_url(request);
+        may_be_graphql
+            && !self.is_confirmed
+            && fill.request.rules().sql.is_none()
+            && match self.admitted {
+                Ok(_) => true,
+                Err(Refusal::Stream | Refusal::TooLarge) => false,
+                Err(_) => self.response.status().is_success() && fill.fallback(cx).is_some(),
+            }
+    }
+
+    /// The body, with the one header that is needed to read it. [`Candidate::on_buffered`] takes it back.
+    pub fn lend_body(&mut self) -> Response<Body> {
+        let mut lent = Response::new(std::mem::take(self.response.body_mut()));
+        let codings = self.response.headers().get_all(header::CONTENT_ENCODING).iter().cloned();
+        lent.headers_mut().extend(codings.map(|coding| (header::CONTENT_ENCODING, coding)));
+        lent
+    }
+
+    pub fn on_buffered(mut self, buffered: Buffered, fill: &mut Progress, cx: Context) -> Judgement {
+        let (body, refusal) = match buffered {
+            Buffered::Whole { body, has_errors } => (body.into(), has_errors.then_some(Refusal::Errors)),
+            Buffered::TooLong { body, refusal } => (body, Some(refusal)),
+            Buffered::Broken => return Judgement::Conclude(self.sent.on_no_response(FailureKind::Broken, fill, cx)),
+        };
+        *self.response.body_mut() = body;
+        self.admitted = refusal.map_or(self.admitted, Err);
+        self.judge(fill, cx)
+    }
+
+    pub fn judge(self, fill: &mut Progress, cx: Context) -> Judgement {
+        if let Some(failure) = self.failure(fill, cx) {
+            let is_own = self.sent.request.fails_like_clients_own(self.response.headers());
+            return Judgement::Conclude(fill.fail(failure, is_own.then_some(self.response), cx));
+        }
+        let Candidate { sent, response, is_confirmed, admitted } = self;
+        if !is_failure(response.status()) {
+            fill.request.route.breaker.succeed();
+        }
+        match admitted {
+            Ok(head) => Judgement::Receive { head: head.into(), sent, response, is_confirmed },
+            Err(refusal) => sent.on_refusal(refusal, response, fill, cx),
+        }
+    }
+
+    /// A failure never replaces a good copy. With none to protect, a 5xx that states its freshness is stored.
+    fn failure(&self, fill: &Progress, cx: Context) -> Option<Failure> {
+        let has_copy = fill.fallback(cx).is_some();
+        let status = match (self.response.status(), &self.admitted) {
+            (status, Err(Refusal::Errors)) if status.is_success() && has_copy => StatusCode::BAD_GATEWAY,
+            (status, admitted) if is_failure(status) && (admitted.is_err() || has_copy) => status,
+            _ => return None,
+        };
+        let blame = self.sent.request.blame(&fill.request, has_copy, status);
+        Some(Failure {
+            kind: FailureKind::Failed,
+            status,
+            retry_after: retry_after(self.response.headers(), cx),
+            blame,
+        })
+    }
+}
+
+/// The response is the leader's alone, but one that is fetched for everyone could be stored.
+fn follow_up(refusal: Refusal, response: Response<Body>, fill: &Progress, cx: Context) -> Judgement {
+    let request = &fill.request;
+    let was_futile = cx.memory.unshared(request.id, Asker::FollowUp, cx.now).is_some();
+    let conclusion = if was_futile || request.read.is_signed() {
+        fill.note_unshared(refusal, cx);
+        let settlement = Settlement::release(fill.unshared_end(refusal));
+        Conclusion { settlement, ..Conclusion::new(fill.unshared(refusal)) }
+    } else if fill.sharing.expects_cacheable {
+        fill.note_storable(cx);
+        return Judgement::FollowUp(refusal, response);
+    } else {
+        // This fill has no place under the limits, and others like it may be running. They all share one that has.
+        fill.note_storable(cx);
+        let read = request.read.for_everyone(request.rules()).detached().into();
+        let follow_up = Some(FillRequest { read, cause: Cause::FollowUp, ..request.clone() });
+        Conclusion { follow_up, ..Conclusion::new(Outcome::Retry) }
+    };
+    Judgement::Conclude(Conclusion { for_leader: Some((Outcome::OwnResponse(refusal), Some(response))), ..conclusion })
+}
+
+fn retry_after(headers: &HeaderMap, cx: Context) -> Option<Duration> {
+    let value = fields::bytes(headers, header::RETRY_AFTER)?;
+    let until_date = || fields::date(value)?.duration_since(cx.wall).ok();
+    Some(fields::number(value).map(Duration::from_secs).or_else(until_date)?.min(LONGEST_RETRY_AFTER))
+}
