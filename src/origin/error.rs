@@ -1,7 +1,5 @@
 //! The ways in which a request to an origin can fail.
 
-use http::StatusCode;
-
 /// Why there is no response. The texts are for the operator's log, and never for a client.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -14,26 +12,6 @@ pub enum Error {
     Timeout,
     #[error("the client's body was cut short, malformed or stalled")]
     Upload,
-}
-
-impl Error {
-    pub fn status(&self) -> StatusCode {
-        match self {
-            Error::Unreachable(_) | Error::Broken(_) => StatusCode::BAD_GATEWAY,
-            Error::Timeout => StatusCode::GATEWAY_TIMEOUT,
-            Error::Upload => StatusCode::BAD_REQUEST,
-        }
-    }
-
-    /// The `detail` of Cache-Status.
-    pub fn detail(&self) -> &'static str {
-        match self {
-            Error::Unreachable(_) => "origin-unreachable",
-            Error::Broken(_) => "origin-broken",
-            Error::Timeout => "origin-timeout",
-            Error::Upload => "request-body",
-        }
-    }
 }
 
 /// The innermost cause, which is the one that says what happened.
