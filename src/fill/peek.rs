@@ -42,7 +42,7 @@ pub async fn rehearse(
     route: &LiveRoute,
     fill: &FillRequest,
 ) -> anyhow::Result<(StatusCode, Result<Entry, Refusal>)> {
-    let mut origin_request = OriginRequest::first(fill, None, true, clock::now());
+    let mut origin_request = OriginRequest::first(fill, None, true, cache.context());
     loop {
         let room = route.limits.take_rate(&cache.windows, Urgency::Client, Instant::now()).await;
         room.map_err(|_| anyhow::anyhow!("limits.origin_rate has no room"))?;
@@ -50,8 +50,11 @@ pub async fn rehearse(
         let response = route.send_read(request, body).await?;
         let is_empty = response.extensions().get::<origin::Empty>().is_some();
         match origin_request.admit(fill, &response, is_empty, &cache.context().arrival(sent)) {
-            Err(refusal) if origin_request.invites_follow_up(refusal) && !fill.read.is_signed() => {
-                origin_request = OriginRequest::for_everyone(fill, None, clock::now())
+            Err(refusal)
+                if origin_request.invites_follow_up(refusal)
+                    && !origin_request.cannot_be_repeated(response.headers()) =>
+            {
+                origin_request = OriginRequest::for_everyone(fill, None, cache.context())
             }
             admitted => return Ok((response.status(), admitted)),
         }

@@ -6,9 +6,10 @@ use bytes::Bytes;
 use http::header::{self, HeaderMap, HeaderValue};
 use http::{Method, Response, StatusCode};
 
+use super::context::Context;
 use super::request::{Cause, FillRequest};
 use crate::body::Body;
-use crate::policy::{self, Answer, Blame, Entry, Moment, Read, Refusal, Request, Route, Time, Vary};
+use crate::policy::{self, Answer, Blame, Entry, Moment, Read, Refusal, Request, Route, Vary};
 use crate::policy::{coding, conditional, fields};
 
 pub struct OriginRequest {
@@ -17,6 +18,8 @@ pub struct OriginRequest {
     form: Form,
     /// The copy whose validators are added.
     validating: Option<Arc<Entry>>,
+    /// The old copy's status, if the request lacks headers that its client sent.
+    must_repeat: Option<u16>,
 }
 
 enum Form {
@@ -46,11 +49,12 @@ fn can_replace(read: &Read, route: &Route, entry: &Entry) -> bool {
 
 impl OriginRequest {
     /// `previous` is the copy to replace, and `expects_cacheable` is false where answers have lately not been stored.
-    pub fn first(fill: &FillRequest, previous: Option<Arc<Entry>>, expects_cacheable: bool, now: Time) -> Self {
+    pub fn first(fill: &FillRequest, previous: Option<Arc<Entry>>, expects_cacheable: bool, cx: Context) -> Self {
         let (read, route) = (&fill.read, fill.rules());
-        let as_sent = |validating| OriginRequest { read: read.clone(), form: Form::AsSent, validating };
+        let as_sent =
+            |validating| OriginRequest { read: read.clone(), form: Form::AsSent, validating, must_repeat: None };
         match (previous, fill.cause) {
-            (previous, _) if route.sql.is_some() => OriginRequest::for_everyone(fill, previous, now),
+            (previous, _) if route.sql.is_some() => OriginRequest::for_everyone(fill, previous, cx),
             _ if read.is_signed() => as_sent(None),
             (Some(entry), cause) if cause.is_client() && can_replace(read, route, &entry) => {
                 as_sent(with_validator(Some(entry), read))
@@ -58,26 +62,47 @@ impl OriginRequest {
             (Some(entry), Cause::Unshared(_)) if entry.meta.shareable => as_sent(None),
             (None, Cause::Miss) if !expects_cacheable || !read.fills_first(route) => as_sent(None),
             (None, Cause::Retry | Cause::Unshared(_)) => as_sent(None),
-            (previous, _) => OriginRequest::for_everyone(fill, previous, now),
+            (previous, _) => OriginRequest::for_everyone(fill, previous, cx),
         }
     }
 
-    pub fn for_everyone(fill: &FillRequest, previous: Option<Arc<Entry>>, now: Time) -> Self {
+    pub fn for_everyone(fill: &FillRequest, previous: Option<Arc<Entry>>, cx: Context) -> Self {
         let (own, route) = (&fill.read, fill.rules());
-        let read = match previous.as_ref().filter(|entry| entry.failures() > 0 && entry.serves_on_error(now)) {
-            Some(failing) => own.without_client(route, &Vary::parse(failing.descriptor().vary)).into(),
+        let suspected =
+            previous.as_ref().filter(|entry| entry.serves_on_error(cx.now) && cx.memory.backoffs.blames_client(entry));
+        let read = match suspected {
+            Some(entry) => {
+                own.without_client(route, &Vary::parse(entry.descriptor().vary), entry.audience.is_narrow()).into()
+            }
             None if own.is_personal(route) => own.for_everyone(route).into(),
             None => own.clone(),
         };
-        let reduced = own.is_personal(route) || read.request.headers.len() != own.request.headers.len();
+        let is_bare = suspected.is_some() && read.request.headers != own.request.headers;
+        let must_repeat = suspected.filter(|_| is_bare).map(|entry| entry.meta.status);
+        let reduced = own.is_personal(route) || is_bare;
         let validating = with_validator(previous, own);
         let gzip = validating.as_ref().map_or_else(|| coding::accepts_gzip(&own.request.headers), |it| it.meta.gzip);
-        OriginRequest { read, form: Form::ForEveryone { gzip, reduced }, validating }
+        OriginRequest { read, form: Form::ForEveryone { gzip, reduced }, validating, must_repeat }
     }
 
     /// Whether an answer with this refusal could have been stored, had it been fetched for everyone.
     pub fn invites_follow_up(&self, refusal: Refusal) -> bool {
         self.is_as_sent() && refusal.invites_fill()
+    }
+
+    /// Whether this answer may be due to the headers that were left out, as a 403 for want of a User-Agent is.
+    /// It then says nothing of the URL, and must neither replace the old copy nor retire it.
+    pub(super) fn is_inconclusive(&self, admitted: &Result<Entry, Refusal>) -> bool {
+        self.must_repeat.is_some_and(|status| !admitted.as_ref().is_ok_and(|head| head.meta.status == status))
+    }
+
+    /// Whether a follow-up must not be made, because the origin would not answer it as it did the client.
+    pub fn cannot_be_repeated(&self, response: &HeaderMap) -> bool {
+        let Read { request, flags, .. } = &*self.read;
+        // A GET would spend a link that the HEAD only looked at, or lack the headers that a protocol puts in a HEAD.
+        let is_special_head = request.method == Method::HEAD
+            && (request.may_be_single_use() || flags.unknown || response.contains_key("upload-offset"));
+        is_special_head || self.read.is_signed()
     }
 
     fn is_as_sent(&self) -> bool {

@@ -239,6 +239,10 @@ impl Waiter {
                 self.vary = Some(vary);
                 None
             }
+            Outcome::LeaderDenied => {
+                self.has_retried = true;
+                None
+            }
             Outcome::Retry => None,
         }
     }

@@ -22,10 +22,16 @@ impl Default for Backoffs {
 impl Backoffs {
     pub fn start(&self, entry: &Entry, blame: Blame, wait: Duration, now: Time) {
         if blame == Blame::Nobody {
+            self.0.invalidate(&entry.id);
             return entry.back_off(now + wait);
         }
         self.0.insert(entry.id, (blame, now + wait));
         entry.back_off(now + wait.min(OTHERS_WAIT));
+    }
+
+    /// Whether the entry's latest refresh failed for a request that may have provoked the failure.
+    pub fn blames_client(&self, entry: &Entry) -> bool {
+        entry.failures() > 0 && self.0.contains_key(&entry.id)
     }
 
     /// When to refresh the entry, if this read is the one that should ask for it.

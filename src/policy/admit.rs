@@ -141,7 +141,7 @@ pub fn admit(route: &Route, read: &Read, route_tags: &[String], answer: Answer, 
     let gzip = answer.offered_gzip && coding::is_gzip(headers) && replacement.is_none();
     // Without Vary, the gzip may be the only form that there is, as with an archive. Each kind of client asks.
     let two_forms = coding::varies(headers) && !fields::lists(headers, header::CACHE_CONTROL, "no-transform");
-    let vary = Vary::of(headers, gzip && !two_forms)?;
+    let vary = Vary::of(headers, coding::is_gzip(headers) && replacement.is_none() && !two_forms)?;
     let tags = tags::collect(route_tags, headers)?;
     let audience = audience_of(route, read, answer, &term, &vary);
     if read.is_private(route) && !audience.asset {
@@ -233,7 +233,7 @@ fn audience_of(route: &Route, read: &Read, answer: Answer, term: &Term, vary: &V
     let scope = match read {
         // No header reaches a query.
         _ if route.sql.is_some() => Scope::Everyone,
-        _ if !term.stated => Scope::Alike(Likeness::new(read, route, answer.headers)),
+        _ if !term.stated => Scope::Alike(Likeness::new(read, route, answer.headers, answer.is_null())),
         _ if is_failure(answer.status) => read.client_hash(route).map_or(Scope::Everyone, Scope::OneClient),
         _ => Scope::Everyone,
     };

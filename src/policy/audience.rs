@@ -42,6 +42,9 @@ pub struct Likeness {
     preferences: u64,
     /// The answer's type may have been chosen by its Accept.
     by_type: bool,
+    named_type: bool,
+    /// Its Accept may have chosen the answer in a way that the answer's type does not show.
+    by_exact_accept: bool,
     /// The answer has a Content-Language.
     by_language: bool,
     named_language: bool,
@@ -71,12 +74,17 @@ pub(super) fn is_asset(response: &HeaderMap, vary: &Vary, route: &Route) -> bool
 }
 
 impl Likeness {
-    pub(super) fn new(read: &Read, route: &Route, response: &HeaderMap) -> Likeness {
+    pub(super) fn new(read: &Read, route: &Route, response: &HeaderMap, is_null: bool) -> Likeness {
         let request = &read.request.headers;
+        let likeness = Likeness::of_response(request, response);
+        // A 404 may mean that there is nothing of the type that was asked for.
+        let media_type = negotiation::media_type(fields::bytes(response, header::CONTENT_TYPE).unwrap_or_default());
+        let lacks_type = is_null && negotiation::suits_type(request, media_type) == Some(false);
         Likeness {
+            by_exact_accept: lacks_type || negotiation::refines_type(request),
             unknown: read.unknown_hash(route),
             preferences: preferences_hash(request).bits(),
-            ..Likeness::of_response(request, response)
+            ..likeness
         }
     }
 
@@ -84,6 +92,7 @@ impl Likeness {
         let media_type = fields::bytes(response, header::CONTENT_TYPE).map(negotiation::media_type);
         Likeness {
             by_type: media_type.is_some_and(|media_type| negotiation::may_be_negotiated(request, media_type)),
+            named_type: !negotiation::first_choices(request, header::ACCEPT).is_empty(),
             by_language: response.contains_key(header::CONTENT_LANGUAGE),
             named_language: !negotiation::first_choices(request, header::ACCEPT_LANGUAGE).is_empty(),
             ..Likeness::default()
@@ -92,10 +101,13 @@ impl Likeness {
 
     fn suits(&self, entry: &Entry, request: &HeaderMap) -> bool {
         let field = |name| entry.field(&name).unwrap_or_default();
-        let suits_type = || negotiation::suits_type(request, negotiation::media_type(field(header::CONTENT_TYPE)));
+        let suits_type = || {
+            negotiation::suits_type(request, negotiation::media_type(field(header::CONTENT_TYPE)))
+                .unwrap_or(!self.named_type)
+        };
         let suits_language =
             || negotiation::suits_language(request, field(header::CONTENT_LANGUAGE)).unwrap_or(!self.named_language);
-        ((!self.by_type || suits_type()) && (!self.by_language || suits_language()))
+        (!self.by_exact_accept && (!self.by_type || suits_type()) && (!self.by_language || suits_language()))
             || self.preferences == preferences_hash(request).bits()
     }
 }
@@ -184,7 +196,7 @@ impl Read {
                 (HeaderClass::Credential, _) | (HeaderClass::Harmless, Known::Client) => {
                     parts.push_field(headers, name)
                 }
-                (HeaderClass::Harmless, Known::Protocol) => continue,
+                (HeaderClass::Harmless, Known::Protocol) if !HeaderClass::is_dispensable(name, route) => continue,
                 (HeaderClass::Harmless | HeaderClass::Unknown, _) => drop(parts.push(name.as_ref()).push(b"")),
                 (HeaderClass::Forwarding | HeaderClass::Named | HeaderClass::Identity, _) => continue,
             }

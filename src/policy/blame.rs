@@ -1,7 +1,8 @@
 //! Whose request may have caused a failure of the origin.
 //!
 //! A 429 is often meant for one client, and a single odd header can provoke a 5xx. Such a failure holds back only
-//! requests like the one that failed. The next try leaves out all harmless headers, so its failure holds for everyone.
+//! requests like the one that failed. The next try leaves out all that is not in the key, so its failure holds for
+//! everyone. The try after that is a client's request again, since an origin may need a header such as User-Agent.
 
 use std::fmt;
 use std::str::FromStr;
@@ -11,7 +12,7 @@ use http::header::{self, HeaderName};
 
 use super::header_table::Known;
 use super::key::{self, Parts};
-use super::{CredentialMode, HeaderClass, Read, Request, Route, Vary};
+use super::{Cookie, CookieClass, CredentialMode, HeaderClass, Read, Request, Route, Vary};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Blame {
@@ -59,11 +60,12 @@ impl Blame {
     pub fn of(read: &Read, route: &Route, vary: &Vary, status: StatusCode) -> Blame {
         let request = &read.request;
         let unkeyed = || request.headers.keys().filter(|name| !vary.names().contains(name));
-        let is_clients = |name: &HeaderName| match HeaderClass::look_up(name, route) {
-            (HeaderClass::Harmless, Known::Client | Known::Trace) => true,
-            _ => {
-                name == header::COOKIE && route.credentials.mode != CredentialMode::Key && route.key.cookies.is_empty()
-            }
+        let has_unkeyed_cookie = || match route.credentials.mode {
+            CredentialMode::Key => Cookie::all(&request.headers).any(|it| it.class(route) == CookieClass::Harmless),
+            _ => Cookie::all(&request.headers).any(|it| it.class(route) != CookieClass::Named),
+        };
+        let is_clients = |name: &HeaderName| {
+            HeaderClass::is_dispensable(name, route) || (name == header::COOKIE && has_unkeyed_cookie())
         };
         let by_address = status == StatusCode::TOO_MANY_REQUESTS && request.peer.is_some();
         if route.sql.is_some() {

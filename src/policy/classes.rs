@@ -48,6 +48,16 @@ impl HeaderClass {
         (class, known)
     }
 
+    /// Whether this header is harmless, and a request for everyone can do without it.
+    pub(super) fn is_dispensable(name: &HeaderName, route: &Route) -> bool {
+        match HeaderClass::look_up(name, route) {
+            (HeaderClass::Harmless, Known::Protocol) => {
+                matches!(*name, header::VIA | header::PRAGMA | header::CACHE_CONTROL)
+            }
+            (class, _) => class == HeaderClass::Harmless,
+        }
+    }
+
     /// Whether no setting can make a header of this name harmless.
     pub fn is_fixed(name: &str) -> bool {
         matches!(header_table::look_up(&dashed(name)), Known::Credential | Known::Forwarding | Known::MethodOverride)

@@ -38,21 +38,32 @@ fn covers(range: &[u8], media_type: &[u8]) -> bool {
         .map_or_else(|| range.eq_ignore_ascii_case(media_type), |kind| starts_with(media_type, kind))
 }
 
-/// Whether this type is among the client's first choices, or the client has none.
-pub fn suits_type(request: &HeaderMap, media_type: &[u8]) -> bool {
+/// Whether this type is among the client's first choices. `None` if the client has none.
+pub fn suits_type(request: &HeaderMap, media_type: &[u8]) -> Option<bool> {
     // What a browser or an API client wants most stands first, so most requests need no parsing.
-    let accept = fields::bytes(request, header::ACCEPT).unwrap_or(b"*/*");
-    if accept == b"*/*" || accept.strip_prefix(media_type).is_some_and(|rest| matches!(rest, [] | [b',', ..])) {
-        return true;
+    let accept = fields::bytes(request, header::ACCEPT).filter(|accept| *accept != b"*/*")?;
+    if accept.strip_prefix(media_type).is_some_and(|rest| matches!(rest, [] | [b',', ..])) {
+        return Some(true);
     }
     let choices = first_choices(request, header::ACCEPT);
-    choices.is_empty() || choices.iter().any(|range| covers(range, media_type))
+    (!choices.is_empty()).then(|| choices.iter().any(|range| covers(range, media_type)) && !refines_type(request))
+}
+
+/// Whether a first choice in Accept has a parameter such as `version=2`, which the answer's type may not show.
+pub fn refines_type(request: &HeaderMap) -> bool {
+    let choices = first_choices(request, header::ACCEPT);
+    let is_plain = |name: &[u8]| name.eq_ignore_ascii_case(b"q") || name.eq_ignore_ascii_case(b"charset");
+    fields::list(request, header::ACCEPT).any(|member| {
+        let mut pieces = fields::split(member, b';');
+        pieces.next().is_some_and(|range| choices.contains(&range)) && pieces.any(|it| !is_plain(fields::pair(it).0))
+    })
 }
 
 /// Whether the origin may have chosen this type because of the request's Accept.
 pub fn may_be_negotiated(request: &HeaderMap, media_type: &[u8]) -> bool {
     let lower = media_type.to_ascii_lowercase();
-    [&b"json"[..], b"html", b"xml"].iter().any(|end| lower.ends_with(end))
+    [&b"json"[..], b"xml"].iter().any(|end| lower.ends_with(end))
+        || (lower.starts_with(b"text/") && !is_asset_type(media_type))
         || weighted(request, header::ACCEPT).any(|(range, _)| range.eq_ignore_ascii_case(media_type))
 }
 
@@ -97,11 +108,12 @@ mod tests {
             (browser, "application/xml", false),
             ("application/json, text/plain, */*", "text/html", false),
             ("text/html;q=0.1, Application/JSON;charset=utf-8", "application/json", true),
+            ("application/json; version=2", "application/json", false),
             ("image/avif,image/*,*/*;q=0.8", "image/png", true),
             ("text/html;q=0.5, */*", "application/json", true),
         ] {
             let request = headers(&format!("Accept: {accept}"));
-            assert_eq!(suits_type(&request, media_type.as_bytes()), suits, "{media_type} for {accept}");
+            assert_eq!(suits_type(&request, media_type.as_bytes()).unwrap_or(true), suits, "{media_type} for {accept}");
         }
     }
 

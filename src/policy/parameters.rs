@@ -49,11 +49,20 @@ impl Request {
             || self.parameters().any(|(name, _)| is_signature(&name))
     }
 
-    /// Whether its query holds something that the origin may accept only once, as a link in an email does.
-    pub(super) fn may_be_single_use(&self) -> bool {
-        self.parameters().any(|(name, _)| {
-            let name = name.to_ascii_lowercase();
-            speaks_of_secret(&name) || matches!(&*name, "code" | "state" | "nonce" | "hash")
-        })
+    /// Whether its URL holds something that the origin may accept only once, as a link in an email does.
+    pub fn may_be_single_use(&self) -> bool {
+        const SHORTEST_TOKEN: usize = 20;
+        // Unlike a slug, a token mixes letters and digits within a word. Unlike a file, it has no extension.
+        let is_mixed = |word: &str| {
+            word.len() >= 8 && word.contains(|it: char| it.is_ascii_digit()) && word.contains(char::is_alphabetic)
+        };
+        let is_token = |segment: &str| segment.len() >= SHORTEST_TOKEN && segment.split('-').any(is_mixed);
+        let path = self.uri.path();
+        let is_file = path.rsplit_once('.').is_some_and(|(_, extension)| extension.len() <= 5);
+        (!is_file && path.split('/').any(is_token))
+            || self.parameters().any(|(name, _)| {
+                let name = name.to_ascii_lowercase();
+                speaks_of_secret(&name) || matches!(&*name, "code" | "state" | "nonce" | "hash")
+            })
     }
 }

@@ -4,7 +4,6 @@ use bytes::Bytes;
 use http::header::{self, HeaderMap, HeaderValue};
 use http::{Method, Uri};
 
-use super::header_table::Known;
 use super::{
     Cookie, CookieClass, CredentialMode, Descriptor, HeaderClass, Id, Request, RequestFlags, Route, Vary, fields, key,
 };
@@ -137,20 +136,24 @@ impl Read {
         read
     }
 
-    /// [`Read::for_everyone`], also without the harmless headers, in case one of them makes the origin fail.
-    pub fn without_client(&self, route: &Route, vary: &Vary) -> Read {
+    /// [`Read::for_everyone`], also without the headers and cookies that are not in its key, in case one of them makes
+    /// the origin fail. `keys_unknown` is whether its unknown headers are in the key.
+    pub fn without_client(&self, route: &Route, vary: &Vary, keys_unknown: bool) -> Read {
         let mut read = self.for_everyone(route);
-        let headers = &mut read.request.headers;
+        let keys_unknown = keys_unknown || self.narrowed;
         let is_needed = |name: &_| {
             vary.names().contains(name) || (self.narrowed && matches!(*name, header::ACCEPT | header::ACCEPT_LANGUAGE))
         };
-        fields::remove_where(headers, |name| {
-            let (class, known) = HeaderClass::look_up(name, route);
-            class == HeaderClass::Harmless && matches!(known, Known::Client | Known::Trace) && !is_needed(name)
+        fields::remove_where(&mut read.request.headers, |name| {
+            let is_unkeyed = !keys_unknown
+                && HeaderClass::of(name, route) == HeaderClass::Unknown
+                && !self.request.describes_body(name);
+            (is_unkeyed || HeaderClass::is_dispensable(name, route)) && !is_needed(name)
         });
         if !is_needed(&header::COOKIE) && !route.key.headers.matches("cookie") {
-            retain_cookies(headers, |cookie| cookie.class(route) != CookieClass::Harmless);
+            retain_cookies(&mut read.request.headers, |cookie| cookie.class(route) != CookieClass::Harmless);
         }
+        read.flags.unknown = read.unknown_headers(route).count() > 0;
         read.request.peer = None;
         read
     }

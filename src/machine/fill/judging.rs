@@ -9,11 +9,12 @@ use super::messages::{Buffered, Notice};
 use super::progress::{Conclusion, Progress, Settlement};
 use crate::body::Body;
 use crate::machine::context::Context;
+use crate::machine::lease::LeaseEnd;
 use crate::machine::origin_request::OriginRequest;
 use crate::machine::outcome::{Failure, FailureKind, Outcome};
 use crate::machine::request::{Cause, FillRequest};
 use crate::memory::Asker;
-use crate::policy::{Entry, Refusal, Time, blames_request, fields, graphql, is_failure, is_null};
+use crate::policy::{Blame, Entry, Refusal, Time, blames_request, fields, graphql, is_failure, is_null};
 
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
@@ -80,7 +81,7 @@ impl Sent {
     ) -> Judgement {
         fill.notices.push(Notice::NotStored(refusal));
         if self.request.invites_follow_up(refusal) {
-            return follow_up(refusal, response, fill, cx);
+            return follow_up(&self.request, refusal, response, fill, cx);
         }
         let mut conclusion = Conclusion::new(fill.unshared(refusal));
         if blames_request(response.status()) && fill.request.cause != Cause::Job {
@@ -89,6 +90,11 @@ impl Sent {
             if fill.flight.previous().is_some_and(|entry| entry.is_usable(cx.now)) {
                 conclusion.outcome = Outcome::Retry;
             }
+        } else if self.may_deny_one_client(response.status(), fill) {
+            let retired = fill.flight.previous().inspect(|entry| cx.memory.retire(entry));
+            fill.request.unstored_run().extend();
+            conclusion.outcome = Outcome::LeaderDenied;
+            conclusion.settlement = Settlement::Release { end: LeaseEnd::HandedBack, retired };
         } else {
             conclusion.settlement = fill.retire_previous(refusal, cx);
         }
@@ -96,6 +102,14 @@ impl Sent {
             conclusion.for_leader = Some((Outcome::OwnResponse(refusal), Some(response)));
         }
         Judgement::Conclude(conclusion)
+    }
+
+    /// A firewall may turn away one client and serve the rest, so a first 401 or 403 does not end the herd's sharing.
+    fn may_deny_one_client(&self, status: StatusCode, fill: &Progress) -> bool {
+        matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
+            && matches!(fill.request.cause, Cause::Miss | Cause::Refresh(_))
+            && !fill.request.is_guarded()
+            && self.request.blame(&fill.request, true, status) != Blame::Nobody
     }
 }
 
@@ -155,6 +169,7 @@ impl Candidate {
         let status = match (self.response.status(), &self.admitted) {
             (status, Err(Refusal::Errors)) if status.is_success() && has_copy => StatusCode::BAD_GATEWAY,
             (status, admitted) if is_failure(status) && (admitted.is_err() || has_copy) => status,
+            (_, admitted) if has_copy && self.sent.request.is_inconclusive(admitted) => StatusCode::BAD_GATEWAY,
             _ => return None,
         };
         let blame = self.sent.request.blame(&fill.request, has_copy, status);
@@ -168,10 +183,16 @@ impl Candidate {
 }
 
 /// The response is the leader's alone, but one that is fetched for everyone could be stored.
-fn follow_up(refusal: Refusal, response: Response<Body>, fill: &Progress, cx: Context) -> Judgement {
+fn follow_up(
+    sent: &OriginRequest,
+    refusal: Refusal,
+    response: Response<Body>,
+    fill: &Progress,
+    cx: Context,
+) -> Judgement {
     let request = &fill.request;
     let was_futile = cx.memory.unshared(request.id, Asker::FollowUp, cx.now).is_some();
-    let conclusion = if was_futile || request.read.is_signed() {
+    let conclusion = if was_futile || sent.cannot_be_repeated(response.headers()) {
         fill.note_unshared(refusal, cx);
         let settlement = Settlement::release(fill.unshared_end(refusal));
         Conclusion { settlement, ..Conclusion::new(fill.unshared(refusal)) }

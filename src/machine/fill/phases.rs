@@ -160,7 +160,7 @@ fn denied(denial: Denial) -> Conclusion {
 
 fn send(fill: &mut Progress, cx: Context) -> Transition {
     let sharing = fill.sharing;
-    let origin_request = OriginRequest::first(&fill.request, fill.flight.previous(), sharing.expects_cacheable, cx.now);
+    let origin_request = OriginRequest::first(&fill.request, fill.flight.previous(), sharing.expects_cacheable, cx);
     // What becomes of the response says something of the request that was sent, which may not be the client's own.
     fill.request.read = origin_request.read.clone();
     let (request, body) = origin_request.message(fill.request.rules());

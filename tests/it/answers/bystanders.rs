@@ -6,11 +6,14 @@ use super::*;
 use crate::purge::{purge, warm};
 
 /// A header that makes the origin fail, and the status that it provokes.
-const PROVOCATIONS: [(&str, &str, u16); 4] = [
+const PROVOCATIONS: [(&str, &str, u16); 7] = [
     ("X-Forwarded-For", "192.0.2.66", 429),
     ("User-Agent", "crawler", 503),
     ("X-Debug", "crash", 500),
     ("Accept-Language", ";;", 500),
+    ("Via", "1.1 crawler", 503),
+    ("Pragma", "crash", 503),
+    ("Cookie", "_ga=crash", 503),
 ];
 
 fn touchy(call: &Call) -> Reply {
@@ -46,6 +49,60 @@ fn one_clients_failure_does_not_keep_the_others_on_the_old_copy() {
             },
         );
     }
+}
+
+#[test]
+fn offender_whose_header_keeps_changing_does_not_keep_the_others_on_the_old_copy() {
+    let origin = Origin::start(touchy);
+    let node = Node::start(&origin, "");
+    node.get("/a");
+    purge(&node, json!({"everything": true, "soft": true}));
+    let mut tries = 0;
+    eventually("the copy is replaced, though only the offender asks", || {
+        tries += 1;
+        node.get_with("/a", &[("X-Debug", &format!("crash {tries}"))]).text() != "v1"
+    });
+}
+
+#[test]
+fn answer_to_a_try_without_the_clients_headers_does_not_replace_a_page_that_needs_them() {
+    for status in [403, 404, 500] {
+        let origin = Origin::start(move |call| match (call.header("user-agent"), call.number) {
+            (None, _) => Reply::status(status).cache("max-age=600"),
+            (_, 2) => Reply::status(503),
+            _ => Reply::ok().cache("max-age=600"),
+        });
+        let node = Node::start(&origin, "");
+        let get = || node.get_with("/a", &[("User-Agent", "browser")]);
+        get();
+        purge(&node, json!({"everything": true, "soft": true}));
+        eventually("a client's own request replaces the copy", || {
+            let response = get();
+            assert_eq!(response.status, 200, "{response:?}");
+            response.text() == "v4"
+        });
+    }
+}
+
+#[test]
+fn one_clients_403_does_not_break_up_the_herd() {
+    let gates = [Gate::closed(), Gate::closed()];
+    let origin = Origin::start(move |call| match call.header("user-agent") {
+        Some("crawler") => Reply::status(403).after(gates[0]),
+        _ => Reply::ok().cache("max-age=600").after(gates[1]),
+    });
+    let node = Node::start(&origin, "");
+    let mut crawler = node.request("GET", "/a").header("User-Agent", "crawler").begin();
+    origin.await_calls("/a", 1);
+    let others = node.request("GET", "/a").herd(6);
+    node.await_waiters(7);
+    gates[0].open();
+    assert_eq!(crawler.finish().status, 403);
+    origin.await_calls("/a", 2);
+    node.await_waiters(6);
+    gates[1].open();
+
+    assert_eq!((texts(others), origin.calls("/a")), (vec!["v2".to_owned(); 6], 2));
 }
 
 #[test]

@@ -202,3 +202,37 @@ fn keyed_cookie_is_forwarded_and_is_no_credential() {
         assert_bodies(nodes, "/a", &[(&[("Cookie", "lang=de; sid=1")], "lang=de; sid=1")]);
     });
 }
+
+#[test]
+fn answer_that_one_accept_chose_is_not_given_to_another() {
+    const BROWSER: &str = "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8";
+    let cases = [
+        ("/versioned", "application/json; version=1", "application/json; version=2"),
+        ("/unversioned", "application/json", "application/json; version=2"),
+        ("/vendor", "application/vnd.pgrst.object+json", "*/*"),
+        ("/text", "*/*", BROWSER),
+        ("/page", BROWSER, "*/*"),
+        ("/missing", "x/unheard-of", BROWSER),
+    ];
+    let negotiating = |call: &Call| {
+        let accept = call.header("accept").unwrap_or_default();
+        let (status, media_type) = match accept.split([',', ';']).next().unwrap_or_default() {
+            "x/unheard-of" => (404, "text/html"),
+            "*/*" => (200, "text/plain"),
+            first => (200, first),
+        };
+        Reply::status(status).header("Content-Type", media_type).body(accept.to_owned())
+    };
+    alone_and_in_a_fleet(
+        || Origin::start(negotiating),
+        "defaults: {ttl: 10m, null_ttl: 10m}",
+        |_, nodes| {
+            for (target, first, second) in cases {
+                for accept in [first, second] {
+                    assert_bodies(nodes, target, &[(&[("Accept", accept)], accept)]);
+                    await_hits(nodes, target, &[("Accept", accept)]);
+                }
+            }
+        },
+    );
+}

@@ -162,3 +162,30 @@ fn range_of_rows_gets_each_page() {
         );
     }
 }
+
+#[test]
+fn link_that_works_once_is_not_spent_by_a_fill() {
+    let origin = Origin::start(|call| match call.method.as_str() {
+        "HEAD" => Reply::ok(),
+        _ => Reply::ok().header("Set-Cookie", "sid=1"),
+    });
+    let node = Node::start(&origin, "defaults: {ttl: 10m, key: {ignore_query: ['utm_*']}}");
+    for target in ["/login?token=abc&utm_source=mail", "/reset/MQ/c5x1kq-9f86d081884c7d659a2feaa0/?utm_source=mail"] {
+        node.request("HEAD", target).send();
+        assert_eq!(node.get(target).header("set-cookie"), Some("sid=1"));
+    }
+    let methods: Vec<_> = origin.requests().iter().map(|call| call.method.clone()).collect();
+    assert_eq!(methods, ["HEAD", "GET", "HEAD", "GET"]);
+}
+
+#[test]
+fn every_head_of_a_resumable_upload_is_answered_by_the_origin() {
+    let origin = Origin::start(|call| match call.method.as_str() {
+        "HEAD" => Reply::ok().header("Upload-Offset", call.number),
+        _ => Reply::ok(),
+    });
+    let node = Node::start(&origin, "defaults: {ttl: 10m}");
+    for offset in ["1", "2", "3"] {
+        assert_eq!(node.request("HEAD", "/files/1").send().header("upload-offset"), Some(offset));
+    }
+}

@@ -26,6 +26,9 @@ routes: [{{name: item, path: '/items/{{id}}', params: {{id: int}}}}]",
     for target in ["/items/1", "/items/1", "/items/x", "/mine"] {
         fleet[0].get(target);
     }
+    for tenant in 0..20 {
+        fleet[0].get_with("/shared", &[("X-Tenant-ID", &tenant.to_string())]);
+    }
     fleet[0].admin_post("/purge", json!({"tags": ["none"]}));
     fleet[0].admin_post("/refresh", json!({"urls": ["http://shop.test/items/2"]}));
     eventually("a node has refreshed", || fleet.metric("refreshes_total") > 0.0);
