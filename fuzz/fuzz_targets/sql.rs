@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use herdgate_fuzz::policy::sql::{Dialect, Param, Query, Returns, Shape, Sql, Statement};
+use herdgate_fuzz::policy::sql::{Cardinality, Dialect, Param, Query, Returns, Sql, Statement};
 use herdgate_fuzz::policy::{ParamKind, Route, Router};
 
 const PATH: &str = "/t/{p}";
@@ -16,14 +16,14 @@ static ROUTE: LazyLock<(Sql, Router)> = LazyLock::new(|| {
         Param { default: Some("1".into()), min: Some(-5), max: Some(1000), ..optional("i", ParamKind::Int) },
         optional("d", ParamKind::Decimal),
         optional("b", ParamKind::Bool),
-        Param { shape: Shape::List, ..optional("l", ParamKind::Text) },
-        Param { shape: Shape::Set, ..optional("s", ParamKind::Int) },
+        Param { cardinality: Cardinality::List, ..optional("l", ParamKind::Text) },
+        Param { cardinality: Cardinality::Set, ..optional("s", ParamKind::Int) },
     ];
     let statement = Statement::scan("SELECT :p", Dialect::Postgres, &NAMES).unwrap();
     let (database, identity, json_columns) = Default::default();
     let query = Query { database, identity, statement, returns: Returns::Many, json_columns, params };
     let routes = [Route::default(), Route { path: PATH.into(), ..Route::default() }];
-    (Sql::new(query, PATH).unwrap(), Router::new(&routes).unwrap())
+    (Sql::new(query, PATH).unwrap(), Router::new(&routes.each_ref().map(Route::pattern)).unwrap())
 });
 
 fn key(target: &str) -> Option<String> {

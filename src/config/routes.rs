@@ -209,7 +209,7 @@ pub fn validate(defaults: &Rules, listed: &[Rules], context: &RouteContext) -> R
             .require(rules.name.is_none() || names.insert(route.name.clone()), format!("`{}` is taken", route.name))?;
         routes.push(route);
     }
-    let router = Router::new(&routes).map_err(|(index, error)| {
+    let router = Router::new(&Vec::from_iter(routes.iter().map(Route::pattern))).map_err(|(index, error)| {
         let at = At::key("routes").index(index - 1).then("path");
         match error {
             matchit::InsertError::Conflict { with } => at.invalid(format!("matches the same requests as {with}")),

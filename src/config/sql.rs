@@ -9,7 +9,7 @@ use super::DatabaseConfig;
 use super::error::{At, Invalid};
 use super::params::NamedKind;
 use super::text::{FromText, ShortOrLong, Text};
-use crate::policy::sql::{Dialect, Param, Query, Returns, Shape, Sql, Statement};
+use crate::policy::sql::{Cardinality, Dialect, Param, Query, Returns, Sql, Statement};
 use crate::policy::tags::{self, Template};
 use crate::policy::{Credentials, KeyRules, ParamKind, Route};
 
@@ -41,7 +41,7 @@ pub struct QueryParam {
     /// true binds NULL when the request gives none. Default false.
     optional: Text<bool>,
     /// true takes the name repeated, and binds an array. set also sorts it and drops repeats. Default false.
-    list: Text<Shape>,
+    list: Text<Cardinality>,
     /// The least int, or the least length of a text.
     min: Option<Text<i64>>,
     /// The greatest int, or the greatest length of a text.
@@ -54,11 +54,11 @@ impl FromText for i64 {
     }
 }
 
-impl FromText for Shape {
+impl FromText for Cardinality {
     fn from_text(text: &str) -> Result<Self, String> {
         match bool::from_text(text) {
-            Ok(list) => Ok(if list { Shape::List } else { Shape::Single }),
-            Err(_) if text == "set" => Ok(Shape::Set),
+            Ok(list) => Ok(if list { Cardinality::List } else { Cardinality::Single }),
+            Err(_) if text == "set" => Ok(Cardinality::Set),
             Err(_) => Err(format!("expected true, false or set, not `{text}`")),
         }
     }
@@ -75,8 +75,8 @@ impl QueryParam {
         let sized = matches!(kind, ParamKind::Int | ParamKind::Text | ParamKind::Pattern(_));
         at.clone().require(sized || min.or(max).is_none(), "min and max apply to int and text only")?;
         at.then("max").require(min.zip(max).is_none_or(|(min, max)| min <= max), "is below min")?;
-        let (shape, optional) = (self.list.0, self.optional.0);
-        let mut param = Param { shape, optional, min, max, ..Param::required(name, false, kind) };
+        let (cardinality, optional) = (self.list.0, self.optional.0);
+        let mut param = Param { cardinality, optional, min, max, ..Param::required(name, false, kind) };
         if let Some(Text(default)) = &self.default {
             at.then("optional").require(!optional, "has no effect beside a default")?;
             let invalid = || at.then("default").invalid(format!("must be {}", param.expectation()));

@@ -9,7 +9,7 @@ use super::limits::OriginLimits;
 use super::live_route::LiveRoute;
 use crate::config::Config;
 use crate::origin::{Database, Http, Origin, Query};
-use crate::policy::sql::{FoldedTags, Sql, Unfit};
+use crate::policy::sql::{FoldedTags, Sql, Unfit, restrict_flags};
 use crate::policy::tags::Template;
 use crate::policy::{Bypass, Id, Read, Request, RequestFlags, Route, Router, Selector, Url};
 
@@ -89,12 +89,12 @@ impl LiveConfig {
         flags.bypass = flags.bypass.or(dotted.then_some(Bypass::Path));
         let Some(sql) = &route.rules().sql else {
             let unfit = match self.http {
-                Some(_) => (!matched.is_valid(route.rules())).then_some(Unfit::Path),
+                Some(_) => (!route.rules().accepts(&matched)).then_some(Unfit::Path),
                 None => Some(Unfit::Unrouted),
             };
             return Routed { route, flags, unfit };
         };
-        let target = Sql::disarm(&request.method, &mut flags)
+        let target = restrict_flags(&request.method, &mut flags)
             .and_then(|()| Sql::check_path(request.uri.path()))
             .and_then(|()| sql.target(&matched, request.uri.query().unwrap_or_default()));
         drop(matched);
@@ -156,6 +156,6 @@ impl LiveConfig {
         if templates.is_empty() {
             return Vec::new();
         }
-        self.config.router.find(request.host(), &Router::plain(request.uri.path()).0).render(route, templates)
+        route.render_tags(&self.config.router.find(request.host(), &Router::plain(request.uri.path()).0), templates)
     }
 }

@@ -6,7 +6,7 @@ use super::live_route::LiveRoute;
 use super::windows::SlidingWindows;
 use crate::fleet::WindowAction;
 use crate::policy::window::Window;
-use crate::policy::{Counted, Id, RateLimit, RateLimitBy, Request};
+use crate::policy::{Counted, Id, RateLimit, RateLimitBy, Request, client_id};
 
 /// Twice what a kubelet sends when all three kinds of probe have the shortest period.
 const PROBES: Window = Window { max: 60, per: Duration::from_secs(10) };
@@ -18,7 +18,7 @@ async fn apply(
     (counted, action): (Counted, WindowAction),
 ) -> Result<(), Duration> {
     for limit in route.rules().rate_limits.iter().filter(|limit| limit.count == counted) {
-        let id = limit.client_id(route.rules(), request, &route.trusted_proxies);
+        let id = client_id(limit, route.rules(), request, &route.trusted_proxies);
         Box::pin(windows.count(id, &limit.windows, &limit.windows, action)).await.map_or(Ok(()), Err)?;
     }
     Ok(())
@@ -48,6 +48,6 @@ pub async fn charge_null(windows: &SlidingWindows, route: &LiveRoute, request: &
 /// since one kubelet probes many pods.
 pub fn spares_probe(windows: &SlidingWindows, route: &LiveRoute, request: &Request) -> bool {
     let limit = RateLimit { by: RateLimitBy::Ip, count: Counted::Requests, windows: vec![PROBES] };
-    let id = Id::of(&[b"probe", limit.client_id(route.rules(), request, &[]).as_bytes()]);
+    let id = Id::of(&[b"probe", client_id(&limit, route.rules(), request, &[]).as_bytes()]);
     windows.count_alone(id, &limit.windows, WindowAction::Take).is_none()
 }

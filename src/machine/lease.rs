@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::StatusCode;
 
 use crate::memory::{Purges, Stamp};
-use crate::policy::{Audience, Blame, Entry, Position, Refusal, Replicas, Route, Scope, Time, Vary};
+use crate::policy::{Blame, Entry, Position, Refusal, Replicas, Route, Scope, Time, Vary, audience_of_format_1};
 
 /// A lease is the right to fetch one entry for the whole fleet. It lapses after this long unless it is renewed.
 pub const LEASE_LASTS: Duration = Duration::from_secs(2);
@@ -51,7 +51,7 @@ impl StoredEntry {
     pub fn accept(self, route: &Route, purges: &Purges, read_at: Stamp, now: Time) -> Option<Arc<Entry>> {
         let (mut entry, position) = self.entry?;
         if entry.audience.scope == Scope::Unrecorded {
-            entry.audience = Audience::of_format_1(&entry, route)?;
+            entry.audience = audience_of_format_1(&entry, route)?;
         }
         entry.mark_wanted();
         purges.survives_in_redis(&entry, position, read_at, now).then(|| entry.into())

@@ -65,7 +65,7 @@ impl OriginRequest {
     pub fn for_everyone(fill: &FillRequest, previous: Option<Arc<Entry>>, now: Time) -> Self {
         let (own, route) = (&fill.read, fill.rules());
         let read = match previous.as_ref().filter(|entry| entry.failures() > 0 && entry.serves_on_error(now)) {
-            Some(failing) => own.without_client(route, &Vary::parse(failing.descriptor().vary)).into(),
+            Some(failing) => own.without_client(route, Vary::parse(failing.descriptor().vary).names()).into(),
             None if own.is_personal(route) => own.for_everyone(route).into(),
             None => own.clone(),
         };

@@ -25,7 +25,7 @@ struct Mark {
 
 /// One purge, as a mark records it.
 #[derive(Clone, Copy)]
-struct Event {
+struct AppliedPurge {
     number: u64,
     at: Time,
     soft: bool,
@@ -33,7 +33,7 @@ struct Event {
 
 impl Mark {
     /// Returns whether the mark is new or has grown.
-    fn add(&mut self, Event { number, at, soft }: Event) -> bool {
+    fn add(&mut self, AppliedPurge { number, at, soft }: AppliedPurge) -> bool {
         let is_new = self.latest() == 0;
         match self.soft.last_mut() {
             _ if !soft => self.hard = number,
@@ -99,13 +99,13 @@ struct Generation {
 
 impl Generation {
     /// PurgeTable the entries that have all of these names. Returns whether the table has grown.
-    fn mark(&mut self, names: &[u64], event: Event) -> bool {
+    fn mark(&mut self, names: &[u64], applied: AppliedPurge) -> bool {
         if let [name] = names {
-            return self.named.entry(*name).or_default().add(event);
+            return self.named.entry(*name).or_default().add(applied);
         }
         let home = names.iter().copied().min_by_key(|name| self.sets.get(name).map_or(0, Vec::len));
         let mut mark = Mark::default();
-        mark.add(event);
+        mark.add(applied);
         self.sets.entry(home.unwrap_or_default()).or_default().push((names.into(), mark));
         true
     }
@@ -144,11 +144,11 @@ impl PurgeTable {
             self.floor = std::mem::take(&mut self.generations[1]).latest;
             self.generations.swap(0, 1);
         }
-        let (generation, event) = (&mut self.generations[0], Event { number, at, soft: purge.soft });
+        let (generation, applied) = (&mut self.generations[0], AppliedPurge { number, at, soft: purge.soft });
         let hash = |name: Name| self.hasher.hash_one(name);
         let one = |name: Name| Names::from_elem(hash(name), 1);
         let mut on_host = |host: &str, names: &dyn Fn(Host) -> Names| {
-            let grown = [Host::Named(host), Host::Whichever].map(|host| generation.mark(&names(host), event));
+            let grown = [Host::Named(host), Host::Whichever].map(|host| generation.mark(&names(host), applied));
             generation.has_urls = true;
             usize::from(grown.contains(&true))
         };
@@ -174,14 +174,14 @@ impl PurgeTable {
             }
             Selector::Tag(tag) => {
                 generation.has_tags = true;
-                generation.mark(&one(Name::Tag(tag)), event).into()
+                generation.mark(&one(Name::Tag(tag)), applied).into()
             }
             Selector::AllTags(tags) => {
                 generation.has_tags = true;
-                generation.mark(&tags.iter().map(|tag| hash(Name::Tag(tag))).collect::<Names>(), event);
+                generation.mark(&tags.iter().map(|tag| hash(Name::Tag(tag))).collect::<Names>(), applied);
                 tags.len()
             }
-            Selector::Everything => usize::from(generation.everything.add(event) && purge.soft),
+            Selector::Everything => usize::from(generation.everything.add(applied) && purge.soft),
         };
         generation.size += growth;
         generation.latest = number;

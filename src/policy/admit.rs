@@ -1,17 +1,17 @@
 //! Decides whether a response may be stored (RFC 9111 §3), and makes the entry if so.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{self, HeaderMap, HeaderName};
 use http::{Method, StatusCode};
 
-use super::audience::{self, Likeness};
+use super::audience;
 use super::descriptor::{CacheMeta, Descriptor};
 use super::directives::Directives;
 use super::entry::{Entry, Lifetimes};
 use super::freshness::{self, Freshness};
-use super::{Audience, Read, Route, Scope, Time, Vary, coding, expiry, fields, range, recipe, tags};
+use super::{Audience, Moment, Read, Refusal, Route, Scope, Time, Vary, coding, expiry, fields, range, recipe, tags};
 
 /// How long an entry with a validator outlives its freshness at least, to be revalidated.
 const KEPT_FOR_REVALIDATION: Duration = Duration::from_secs(60);
@@ -27,64 +27,6 @@ pub struct Answer<'a> {
     pub offered_gzip: bool,
     /// It answers the client's own request, and not one that was made for everyone.
     pub as_sent: bool,
-}
-
-/// When a response arrived.
-pub struct Moment {
-    pub now: Time,
-    pub wall: SystemTime,
-    pub took: Duration,
-    pub random: u64,
-}
-
-impl Moment {
-    /// One of four independent numbers in `0.0..1.0`.
-    pub(super) fn chance(&self, which: u32) -> f64 {
-        f64::from((self.random >> (16 * which)) as u16) / 65536.0
-    }
-}
-
-/// Why a response is not stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr, strum::EnumString)]
-#[strum(serialize_all = "kebab-case")]
-pub enum Refusal {
-    #[error("it says no-store")]
-    NoStore,
-    #[error("it says private")]
-    Private,
-    #[error("it sets a cookie")]
-    SetCookie,
-    #[error("the request has credentials")]
-    Credentials,
-    #[error("its status is about one request and not about the URL")]
-    Status,
-    #[error("it states no freshness, and no ttl or null_ttl of the route applies to it")]
-    NoFreshness,
-    #[error("it is stale on arrival, or must be validated before each use")]
-    Expired,
-    #[error("it varies on something that no two requests share")]
-    Vary,
-    #[error("it is an event stream, or has trailers")]
-    Stream,
-    #[error("it is larger than limits.entry_size")]
-    TooLarge,
-    #[error("its tags are too many, too long or not UTF-8")]
-    Tags,
-    #[error("it is not the whole response in a coding that every client can be given")]
-    Partial,
-    #[error("it answers a request with a credential, cookie or parameter that is not in the key")]
-    Personal,
-    #[error("it has a list of GraphQL errors")]
-    Errors,
-    #[error("the buffers for fills are full")]
-    Busy,
-}
-
-impl Refusal {
-    /// Whether the answer could have been stored, had the request been made for everyone.
-    pub fn invites_fill(self) -> bool {
-        matches!(self, Refusal::Partial | Refusal::Personal)
-    }
 }
 
 /// An answer that must not replace a good copy.
@@ -225,16 +167,16 @@ fn term(route: &Route, read: &Read, answer: Answer, at: &Moment) -> Result<Term,
 
 fn audience_of(route: &Route, read: &Read, answer: Answer, term: &Term, vary: &Vary) -> Audience {
     let is_asset = match answer.status.as_u16() {
-        200 | 206 => audience::is_asset(answer.headers, vary, route),
+        200 | 206 => audience::is_asset(answer.headers, vary.names(), route),
         // A 304 has no type. It is never stored, so this only decides whether a fill follows.
-        304 => audience::is_asset(answer.headers, vary, route) || read.seems_for_asset(),
+        304 => audience::is_asset(answer.headers, vary.names(), route) || read.seems_for_asset(),
         _ => false,
     };
     let scope = match read {
         // No header reaches a query.
         _ if route.sql.is_some() => Scope::Everyone,
-        _ if !term.stated => Scope::Alike(Likeness::new(read, route, answer.headers)),
-        _ if is_failure(answer.status) => read.client_hash(route).map_or(Scope::Everyone, Scope::OneClient),
+        _ if !term.stated => Scope::Alike(audience::likeness(read.requester(), route, answer.headers)),
+        _ if is_failure(answer.status) => read.requester().client_hash(route).map_or(Scope::Everyone, Scope::OneClient),
         _ => Scope::Everyone,
     };
     Audience { asset: term.public && is_asset, scope }

@@ -4,48 +4,18 @@
 //! the one that fetched it. The first answer takes the key. A request that it does not fit narrows its own key by
 //! what differs, and looks again. Plain requests thus pay for one lookup, and no list of variants is kept.
 
+mod format_1;
+mod record;
+
 use http::header::{self, HeaderMap, HeaderName};
-use serde::{Deserialize, Serialize};
 
-use super::directives::Directives;
 use super::header_table::Known;
-use super::key::{self, Parts};
-use super::{CredentialMode, Entry, HeaderClass, Id, Read, Route, Vary, fields, negotiation};
+use super::id::Parts;
+use super::key;
+use super::{CredentialMode, Entry, HeaderClass, Id, Request, RequestFlags, Route, fields, negotiation};
 
-/// Part of stored format 2: the order and types of the fields are fixed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Audience {
-    /// It is a public asset, so under `guard` a request with credentials may have it.
-    pub asset: bool,
-    pub scope: Scope,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum Scope {
-    /// The origin stated the lifetime, and its Vary decides.
-    #[default]
-    Everyone,
-    /// The route supplied the lifetime.
-    Alike(Likeness),
-    /// A 5xx, which something in one client's request may have provoked. This is that client's hash.
-    OneClient(Id),
-    /// An entry of format 1, until [`Audience::of_format_1`] has been worked out for it.
-    Unrecorded,
-}
-
-/// What is kept of the request that fetched an entry.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Likeness {
-    /// The hash of its unknown headers, if it had any.
-    pub unknown: Option<Id>,
-    /// The hash of its Accept and Accept-Language.
-    preferences: u64,
-    /// The answer's type may have been chosen by its Accept.
-    by_type: bool,
-    /// The answer has a Content-Language.
-    by_language: bool,
-    named_language: bool,
-}
+pub use format_1::audience_of_format_1;
+pub use record::{Audience, Likeness, Scope};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Access {
@@ -64,40 +34,38 @@ pub enum Difference {
 }
 
 /// Whether the response is an asset by its own headers, and the same with any credential.
-pub(super) fn is_asset(response: &HeaderMap, vary: &Vary, route: &Route) -> bool {
+pub(super) fn is_asset(response: &HeaderMap, varies_on: &[HeaderName], route: &Route) -> bool {
     let by_type = fields::bytes(response, header::CONTENT_TYPE).is_some_and(negotiation::is_asset_type);
     (by_type || fields::lists(response, header::CACHE_CONTROL, "immutable"))
-        && !vary.names().iter().any(|name| HeaderClass::of(name, route) == HeaderClass::Credential)
+        && !varies_on.iter().any(|name| HeaderClass::of(name, route) == HeaderClass::Credential)
 }
 
-impl Likeness {
-    pub(super) fn new(read: &Read, route: &Route, response: &HeaderMap) -> Likeness {
-        let request = &read.request.headers;
-        Likeness {
-            unknown: read.unknown_hash(route),
-            preferences: preferences_hash(request).bits(),
-            ..Likeness::of_response(request, response)
-        }
+pub(super) fn likeness(requester: Requester, route: &Route, response: &HeaderMap) -> Likeness {
+    let request = &requester.request.headers;
+    Likeness {
+        unknown: requester.unknown_hash(route),
+        preferences: preferences_hash(request).bits(),
+        ..likeness_of_response(request, response)
     }
+}
 
-    fn of_response(request: &HeaderMap, response: &HeaderMap) -> Likeness {
-        let media_type = fields::bytes(response, header::CONTENT_TYPE).map(negotiation::media_type);
-        Likeness {
-            by_type: media_type.is_some_and(|media_type| negotiation::may_be_negotiated(request, media_type)),
-            by_language: response.contains_key(header::CONTENT_LANGUAGE),
-            named_language: !negotiation::first_choices(request, header::ACCEPT_LANGUAGE).is_empty(),
-            ..Likeness::default()
-        }
+fn likeness_of_response(request: &HeaderMap, response: &HeaderMap) -> Likeness {
+    let media_type = fields::bytes(response, header::CONTENT_TYPE).map(negotiation::media_type);
+    Likeness {
+        by_type: media_type.is_some_and(|media_type| negotiation::may_be_negotiated(request, media_type)),
+        by_language: response.contains_key(header::CONTENT_LANGUAGE),
+        named_language: !negotiation::first_choices(request, header::ACCEPT_LANGUAGE).is_empty(),
+        ..Likeness::default()
     }
+}
 
-    fn suits(&self, entry: &Entry, request: &HeaderMap) -> bool {
-        let field = |name| entry.field(&name).unwrap_or_default();
-        let suits_type = || negotiation::suits_type(request, negotiation::media_type(field(header::CONTENT_TYPE)));
-        let suits_language =
-            || negotiation::suits_language(request, field(header::CONTENT_LANGUAGE)).unwrap_or(!self.named_language);
-        ((!self.by_type || suits_type()) && (!self.by_language || suits_language()))
-            || self.preferences == preferences_hash(request).bits()
-    }
+fn suits(likeness: &Likeness, entry: &Entry, request: &HeaderMap) -> bool {
+    let field = |name| entry.field(&name).unwrap_or_default();
+    let suits_type = || negotiation::suits_type(request, negotiation::media_type(field(header::CONTENT_TYPE)));
+    let suits_language =
+        || negotiation::suits_language(request, field(header::CONTENT_LANGUAGE)).unwrap_or(!likeness.named_language);
+    ((!likeness.by_type || suits_type()) && (!likeness.by_language || suits_language()))
+        || likeness.preferences == preferences_hash(request).bits()
 }
 
 fn preferences_hash(request: &HeaderMap) -> Id {
@@ -107,29 +75,19 @@ fn preferences_hash(request: &HeaderMap) -> Id {
     parts.id()
 }
 
-impl Audience {
-    /// Format 1 does not record who fetched an entry, so it is taken for the answer to a plain request.
-    /// `None` if it was fetched with a credential, which is the only reason for format 1 to leave out the recipe.
-    pub fn of_format_1(entry: &Entry, route: &Route) -> Option<Audience> {
-        let (descriptor, headers) = (entry.descriptor(), entry.headers());
-        descriptor.recipe.as_ref()?;
-        let supplied = route.overrides || !Directives::of(&headers).state_lifetime(&headers);
-        let likeness = (supplied && route.sql.is_none()).then(|| Likeness::of_response(&HeaderMap::new(), &headers));
-        Some(Audience {
-            asset: entry.meta.public
-                && entry.meta.status == 200
-                && is_asset(&headers, &Vary::parse(descriptor.vary), route),
-            scope: likeness.map_or(Scope::Everyone, Scope::Alike),
-        })
-    }
-
-    /// Whether it is for requests with certain headers only.
-    pub fn is_narrow(&self) -> bool {
-        matches!(self.scope, Scope::Alike(Likeness { unknown: Some(_), .. }) | Scope::OneClient(_))
-    }
+/// The parts of a [`super::Read`] that decide which entries it may be given.
+#[derive(Clone, Copy)]
+pub(super) struct Requester<'a> {
+    pub request: &'a Request,
+    pub flags: &'a RequestFlags,
 }
 
-impl Read {
+impl<'a> Requester<'a> {
+    /// Whether it has credentials that limit which entries it may use and fill.
+    pub fn is_guarded(&self, route: &Route) -> bool {
+        self.flags.credentials && matches!(route.credentials.mode, CredentialMode::Guard | CredentialMode::Public)
+    }
+
     /// Whether its credentials, if it has any, allow it this entry.
     pub fn may_use(&self, entry: &Entry, route: &Route) -> bool {
         let is_guard = route.credentials.mode == CredentialMode::Guard;
@@ -143,28 +101,27 @@ impl Read {
             Scope::Alike(like) if like.unknown != self.unknown_hash(route) => {
                 Access::Unlike(Difference::UnknownHeaders)
             }
-            Scope::Alike(like) if !like.suits(entry, &self.request.headers) => Access::Unlike(Difference::Preferences),
+            Scope::Alike(like) if !suits(like, entry, &self.request.headers) => Access::Unlike(Difference::Preferences),
             Scope::OneClient(client) if Some(*client) != self.client_hash(route) => Access::Unlike(Difference::Client),
             _ => Access::Granted,
         }
     }
 
-    /// Moves to the key that only requests without this difference share.
-    pub fn narrow(&mut self, difference: Difference, route: &Route) {
+    /// The key to try next, when the entry under `key` was fetched by a request that differs in this way.
+    pub fn narrowed_key(&self, key: Id, difference: Difference, route: &Route) -> Id {
         let more = match difference {
             Difference::UnknownHeaders => None,
             Difference::Preferences => Some(preferences_hash(&self.request.headers)),
             Difference::Client => self.client_hash(route),
         };
         let [unknown, more] = [self.unknown_hash(route), more].map(Option::unwrap_or_default);
-        self.key = Id::of(&[self.key.as_bytes(), unknown.as_bytes(), more.as_bytes()]);
-        self.narrowed = true;
+        Id::of(&[key.as_bytes(), unknown.as_bytes(), more.as_bytes()])
     }
 
     /// Its headers of the class [`HeaderClass::Unknown`], sorted.
-    pub fn unknown_headers(&self, route: &Route) -> impl Iterator<Item = &HeaderName> {
+    pub fn unknown_headers(self, route: &Route) -> impl Iterator<Item = &'a HeaderName> {
         let names = key::of_class(HeaderClass::Unknown, route, &self.request.headers);
-        names.into_iter().filter(|name| !self.request.describes_body(name))
+        names.into_iter().filter(move |name| !self.request.describes_body(name))
     }
 
     fn unknown_hash(&self, route: &Route) -> Option<Id> {
@@ -191,14 +148,5 @@ impl Read {
             any = true;
         }
         any.then(|| parts.id())
-    }
-
-    /// Whether the request seems to be for an asset. It decides only how the request waits, never what it gets.
-    pub fn seems_for_asset(&self) -> bool {
-        const EXTENSIONS: &str = "css js mjs wasm woff woff2 ttf otf png jpg jpeg gif svg webp avif ico mp3 mp4 webm";
-        let extension = self.request.uri.path().rsplit_once('.').map_or("", |(_, extension)| extension);
-        let destination = fields::bytes(&self.request.headers, "sec-fetch-dest").unwrap_or_default();
-        EXTENSIONS.split(' ').any(|known| known.eq_ignore_ascii_case(extension))
-            || matches!(destination, b"style" | b"script" | b"font" | b"image" | b"audio" | b"video")
     }
 }

@@ -10,7 +10,8 @@ use http::StatusCode;
 use http::header::{self, HeaderName};
 
 use super::header_table::Known;
-use super::key::{self, Parts};
+use super::id::Parts;
+use super::key;
 use super::{CredentialMode, HeaderClass, Read, Request, Route, Vary};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -42,29 +42,27 @@ pub fn comes_from(request: &Request, networks: &[IpNet], trusted: &[IpNet]) -> b
         && !relayed_otherwise
 }
 
-impl RateLimit {
-    /// The id of this client's count: a hash, since the header or cookie may be a secret.
-    /// A request that lacks the header or cookie is counted by its address.
-    pub fn client_id(&self, route: &Route, request: &Request, trusted: &[IpNet]) -> Id {
-        let named = match &self.by {
-            RateLimitBy::Ip => None,
-            RateLimitBy::Header(name) => fields::bytes(&request.headers, name),
-            RateLimitBy::Cookie(name) => {
-                Cookie::all(&request.headers).find(|cookie| cookie.name() == name).and_then(Cookie::value)
-            }
-        };
-        let address = match named.map_or_else(|| nearest_untrusted(request, trusted).0, |_| None) {
-            Some(IpAddr::V4(address)) => address.octets().to_vec(),
-            // One subscriber has a whole /64.
-            Some(IpAddr::V6(address)) => address.octets()[..8].to_vec(),
-            None => Vec::new(),
-        };
-        let rule: Vec<u8> = self
-            .windows
-            .iter()
-            .flat_map(|window| [window.max.into(), window.per.as_millis() as u64])
-            .flat_map(u64::to_le_bytes)
-            .collect();
-        Id::of(&[route.name.as_bytes(), &[self.count as u8], &rule, named.unwrap_or_default(), &address])
-    }
+/// The id of this client's count: a hash, since the header or cookie may be a secret.
+/// A request that lacks the header or cookie is counted by its address.
+pub fn client_id(limit: &RateLimit, route: &Route, request: &Request, trusted: &[IpNet]) -> Id {
+    let named = match &limit.by {
+        RateLimitBy::Ip => None,
+        RateLimitBy::Header(name) => fields::bytes(&request.headers, name),
+        RateLimitBy::Cookie(name) => {
+            Cookie::all(&request.headers).find(|cookie| cookie.name() == name).and_then(Cookie::value)
+        }
+    };
+    let address = match named.map_or_else(|| nearest_untrusted(request, trusted).0, |_| None) {
+        Some(IpAddr::V4(address)) => address.octets().to_vec(),
+        // One subscriber has a whole /64.
+        Some(IpAddr::V6(address)) => address.octets()[..8].to_vec(),
+        None => Vec::new(),
+    };
+    let rule: Vec<u8> = limit
+        .windows
+        .iter()
+        .flat_map(|window| [window.max.into(), window.per.as_millis() as u64])
+        .flat_map(u64::to_le_bytes)
+        .collect();
+    Id::of(&[route.name.as_bytes(), &[limit.count as u8], &rule, named.unwrap_or_default(), &address])
 }

@@ -1,8 +1,8 @@
 //! What is recorded of an entry beside its headers, body and deadlines.
 
-use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
 
-use super::job::Recipe;
+use serde::{Deserialize, Serialize};
 
 /// Part of stored format 1: the order and types of the fields are fixed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -53,4 +53,15 @@ impl<'a> Descriptor<'a> {
         let host = if self.forwarded_host.is_empty() { self.host } else { self.forwarded_host };
         format!("{host}{}", self.target)
     }
+}
+
+pub(super) type RecipeHeaders<'a> = Vec<(Cow<'a, str>, Cow<'a, [u8]>)>;
+
+/// The keyed parts of a request, other than its URL. Part of stored format 1.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Recipe<'a> {
+    pub post: bool,
+    pub headers: RecipeHeaders<'a>,
+    #[serde(borrow, with = "serde_bytes")]
+    pub body: Cow<'a, [u8]>,
 }

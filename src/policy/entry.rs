@@ -9,6 +9,7 @@ use http::StatusCode;
 use http::header::{HeaderMap, HeaderName, HeaderValue};
 
 use super::descriptor::{CacheMeta, Descriptor};
+use super::encoding::append;
 use super::{Audience, Id, Time};
 
 /// A hit this close to the moment of refresh, and in the second half of the lifetime, shows that the entry is in use.
@@ -96,10 +97,9 @@ impl Entry {
         fields: impl Iterator<Item = (&'a str, &'a [u8])>,
         body: Bytes,
     ) -> Entry {
-        let mut head = super::stored::append(Vec::with_capacity(512), descriptor);
+        let mut head = append(Vec::with_capacity(512), descriptor);
         let fields_at = head.len();
-        head = fields
-            .fold(head, |head, (name, value)| super::stored::append(head, &(name, serde_bytes::Bytes::new(value))));
+        head = fields.fold(head, |head, (name, value)| append(head, &(name, serde_bytes::Bytes::new(value))));
         Entry::from_parts(id, meta, lifetimes, head.split_at(fields_at), body)
     }
 

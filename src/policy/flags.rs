@@ -1,7 +1,7 @@
 //! One pass over a request's headers, so that the rest of a hit need not search them.
 
+use http::Method;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
-use http::{Method, Version};
 
 use super::graphql::{self, Operation};
 use super::header_table::Known;
@@ -31,16 +31,6 @@ pub enum Bypass {
     Unclassified,
     #[error("it is a GraphQL request that cannot be parsed")]
     Syntax,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Malformed {
-    #[error("the request needs exactly one valid Host, of at most {LONGEST_HOST} bytes")]
-    Host,
-    #[error("the request's target is not a path")]
-    Target,
-    #[error("the request's length is ambiguous")]
-    Framing,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -156,18 +146,4 @@ impl Bypass {
 /// Rails, Laravel and Symfony take the method of a POST from a `_method` parameter.
 fn names_method(request: &Request, body: &[u8]) -> bool {
     request.parameters().chain(request.form(body)).any(|(name, _)| name == "_method")
-}
-
-/// The longest name that DNS allows, with a port.
-const LONGEST_HOST: usize = 255 + ":65535".len();
-
-/// RFC 9112 §3.2. Only HTTP/1.0 may leave the host out.
-pub(super) fn check_host(headers: &HeaderMap, version: Version) -> Result<(), Malformed> {
-    let legal = |byte: &u8| byte.is_ascii_alphanumeric() || b".:-_[]~%!$&'()*+;=".contains(byte);
-    let mut hosts = headers.get_all(header::HOST).iter();
-    match (hosts.next(), hosts.next()) {
-        (Some(host), None) if host.len() <= LONGEST_HOST && host.as_bytes().iter().all(legal) => Ok(()),
-        (None, _) if version == Version::HTTP_10 => Ok(()),
-        _ => Err(Malformed::Host),
-    }
 }

@@ -1,13 +1,12 @@
 //! A refresh that any node can run.
 
-use std::borrow::Cow;
-
 use bytes::Bytes;
 use http::header::{self, HeaderName, HeaderValue};
 use http::{Method, Version};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::{Descriptor, Id, Request, Url, stored};
+use super::descriptor::{Recipe, RecipeHeaders};
+use super::{Descriptor, Id, Request, Url, encoding};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -16,17 +15,6 @@ pub enum Priority {
     #[default]
     Normal,
     Low,
-}
-
-type Fields<'a> = Vec<(Cow<'a, str>, Cow<'a, [u8]>)>;
-
-/// The keyed parts of a request, other than its URL. Part of stored format 1.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Recipe<'a> {
-    pub post: bool,
-    pub headers: Fields<'a>,
-    #[serde(borrow, with = "serde_bytes")]
-    pub body: Cow<'a, [u8]>,
 }
 
 /// It names no address and holds no credential: a node runs it against its own origin.
@@ -41,7 +29,7 @@ impl Job {
 
     /// Asks for `url` as a browser behind an ingress would. A body makes it a POST.
     pub fn new(url: &Url, headers: &[(HeaderName, HeaderValue)], body: Option<&[u8]>) -> Job {
-        let mut fields: Fields =
+        let mut fields: RecipeHeaders =
             headers.iter().map(|(name, value)| (name.as_str().into(), value.as_bytes().into())).collect();
         if url.https && !fields.iter().any(|(name, _)| name == "x-forwarded-proto") {
             fields.push(("x-forwarded-proto".into(), b"https".into()));
@@ -59,7 +47,7 @@ impl Job {
     }
 
     fn encode(host: &str, target: &str, recipe: &Recipe) -> Job {
-        Job(stored::append(vec![FORMAT], &(host, target, recipe)).into())
+        Job(encoding::append(vec![FORMAT], &(host, target, recipe)).into())
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Job {

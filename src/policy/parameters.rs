@@ -1,59 +1,46 @@
 //! The parameters of a request's query or form, and what they say of it.
 
-use http::Method;
-use http::header::{self, HeaderName};
+use http::Uri;
+use http::header::{self, HeaderMap};
 use url::form_urlencoded::{self, Parse};
 
+use super::fields;
 use super::header_table::speaks_of_secret;
-use super::{Request, Route, fields, key};
 
-impl Request {
-    /// The decoded names and values of the query.
-    pub fn parameters(&self) -> Parse<'_> {
-        form_urlencoded::parse(self.uri.query().unwrap_or_default().as_bytes())
-    }
+/// The decoded names and values of the query.
+pub(super) fn of_query(uri: &Uri) -> Parse<'_> {
+    form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
+}
 
-    /// The decoded names and values of the body, if it is a form.
-    pub(super) fn form<'a>(&self, body: &'a [u8]) -> Parse<'a> {
-        let is_form = fields::has_type(&self.headers, "application/x-www-form-urlencoded");
-        form_urlencoded::parse(if is_form { body } else { &[] })
-    }
+/// The decoded names and values of the body, if it is a form.
+pub(super) fn of_form<'a>(headers: &HeaderMap, body: &'a [u8]) -> Parse<'a> {
+    let is_form = fields::has_type(headers, "application/x-www-form-urlencoded");
+    form_urlencoded::parse(if is_form { body } else { &[] })
+}
 
-    /// Whether this header is in the key of a POST along with its body.
-    pub fn describes_body(&self, name: &HeaderName) -> bool {
-        self.method == Method::POST && matches!(*name, header::CONTENT_TYPE | header::CONTENT_ENCODING)
-    }
+/// Whether a request carries a signature, which may cover any part of it: the method, the query or a header.
+pub(super) fn is_signed(uri: &Uri, headers: &HeaderMap) -> bool {
+    let is_signature = |name: &str| {
+        let name = name.to_ascii_lowercase();
+        let last_word = name.rsplit(['-', '_']).next().unwrap_or_default();
+        name.contains("signature") || name.contains("hmac") || matches!(last_word, "sig" | "sign" | "dpop")
+    };
+    // These schemes carry a token or a password, which is the same for any request. Others are signatures.
+    let is_plain = |scheme: &[u8]| {
+        ["basic", "bearer", "token", "apikey", "api-key", "jwt"]
+            .iter()
+            .any(|it| scheme.eq_ignore_ascii_case(it.as_bytes()))
+    };
+    let mut authorization = fields::split(fields::bytes(headers, header::AUTHORIZATION).unwrap_or_default(), b' ');
+    authorization.next().zip(authorization.next()).is_some_and(|(scheme, _)| !is_plain(scheme))
+        || headers.keys().any(|name| is_signature(name.as_str()))
+        || of_query(uri).any(|(name, _)| is_signature(&name))
+}
 
-    /// Whether this forwarding header says something that the host and the scheme do not, and so is in the key.
-    pub fn is_forwarded_by(&self, name: &HeaderName, route: &Route) -> bool {
-        key::forwarding(route, self).contains(&name)
-    }
-
-    /// Whether it carries a signature, which may cover any part of it: the method, the query or a header.
-    pub fn is_signed(&self) -> bool {
-        let is_signature = |name: &str| {
-            let name = name.to_ascii_lowercase();
-            let last_word = name.rsplit(['-', '_']).next().unwrap_or_default();
-            name.contains("signature") || name.contains("hmac") || matches!(last_word, "sig" | "sign" | "dpop")
-        };
-        // These schemes carry a token or a password, which is the same for any request. Others are signatures.
-        let is_plain = |scheme: &[u8]| {
-            ["basic", "bearer", "token", "apikey", "api-key", "jwt"]
-                .iter()
-                .any(|it| scheme.eq_ignore_ascii_case(it.as_bytes()))
-        };
-        let mut authorization =
-            fields::split(fields::bytes(&self.headers, header::AUTHORIZATION).unwrap_or_default(), b' ');
-        authorization.next().zip(authorization.next()).is_some_and(|(scheme, _)| !is_plain(scheme))
-            || self.headers.keys().any(|name| is_signature(name.as_str()))
-            || self.parameters().any(|(name, _)| is_signature(&name))
-    }
-
-    /// Whether its query holds something that the origin may accept only once, as a link in an email does.
-    pub(super) fn may_be_single_use(&self) -> bool {
-        self.parameters().any(|(name, _)| {
-            let name = name.to_ascii_lowercase();
-            speaks_of_secret(&name) || matches!(&*name, "code" | "state" | "nonce" | "hash")
-        })
-    }
+/// Whether the query holds something that the origin may accept only once, as a link in an email does.
+pub(super) fn may_be_single_use(uri: &Uri) -> bool {
+    of_query(uri).any(|(name, _)| {
+        let name = name.to_ascii_lowercase();
+        speaks_of_secret(&name) || matches!(&*name, "code" | "state" | "nonce" | "hash")
+    })
 }

@@ -18,7 +18,7 @@ enum Format1Selector {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct PurgeRecord {
     selector: Format1Selector,
     soft: bool,
     /// Makes a URL a [`Selector::UrlAndQueries`].
@@ -44,13 +44,13 @@ impl Serialize for Purge {
             Selector::AllTags(tags) => Format1Selector::AllTags(tags),
             Selector::Everything => Format1Selector::Everything,
         };
-        Record { selector, soft: self.soft, queries, digest }.serialize(serializer)
+        PurgeRecord { selector, soft: self.soft, queries, digest }.serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Purge {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Purge, D::Error> {
-        let Record { selector, soft, queries, digest } = Record::deserialize(deserializer)?;
+        let PurgeRecord { selector, soft, queries, digest } = PurgeRecord::deserialize(deserializer)?;
         let selector = match (selector, digest) {
             (Format1Selector::Url { host, target }, _) if queries => Selector::UrlAndQueries { host, target },
             (Format1Selector::Url { host, target }, _) => Selector::Url { host, target },

@@ -1,12 +1,13 @@
 //! A request that the cache may answer.
 
 use bytes::Bytes;
-use http::header::{self, HeaderMap, HeaderValue};
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, Uri};
 
+use super::audience::{Access, Difference, Requester};
 use super::header_table::Known;
 use super::{
-    Cookie, CookieClass, CredentialMode, Descriptor, HeaderClass, Id, Request, RequestFlags, Route, Vary, fields, key,
+    Cookie, CookieClass, CredentialMode, Descriptor, Entry, HeaderClass, Id, Request, RequestFlags, Route, fields, key,
 };
 
 /// A request as the route's rules leave it, with its key.
@@ -20,7 +21,7 @@ pub struct Read {
     /// The id of its entry, if the response does not vary.
     pub key: Id,
     /// Whether [`Read::narrow`] has changed the key.
-    pub(super) narrowed: bool,
+    narrowed: bool,
     removed: Option<Box<Removed>>,
 }
 
@@ -100,7 +101,41 @@ impl Read {
 
     /// Whether it has credentials that limit what it may use and fill.
     pub fn is_guarded(&self, route: &Route) -> bool {
-        self.flags.credentials && matches!(route.credentials.mode, CredentialMode::Guard | CredentialMode::Public)
+        self.requester().is_guarded(route)
+    }
+
+    pub(super) fn requester(&self) -> Requester<'_> {
+        Requester { request: &self.request, flags: &self.flags }
+    }
+
+    /// Whether its credentials, if it has any, allow it to use this entry.
+    pub fn may_use(&self, entry: &Entry, route: &Route) -> bool {
+        self.requester().may_use(entry, route)
+    }
+
+    /// Whether it may be given an entry that is stored under its key.
+    pub fn access(&self, entry: &Entry, route: &Route) -> Access {
+        self.requester().access(entry, route)
+    }
+
+    /// Changes its key to one that it shares only with the requests that do not differ from it in this way.
+    pub fn narrow(&mut self, difference: Difference, route: &Route) {
+        self.key = self.requester().narrowed_key(self.key, difference, route);
+        self.narrowed = true;
+    }
+
+    /// The names of its headers of the class [`HeaderClass::Unknown`], sorted.
+    pub fn unknown_headers(&self, route: &Route) -> impl Iterator<Item = &HeaderName> {
+        self.requester().unknown_headers(route)
+    }
+
+    /// Whether the request seems to be for an asset. It decides only how the request waits, never what it gets.
+    pub fn seems_for_asset(&self) -> bool {
+        const EXTENSIONS: &str = "css js mjs wasm woff woff2 ttf otf png jpg jpeg gif svg webp avif ico mp3 mp4 webm";
+        let extension = self.request.uri.path().rsplit_once('.').map_or("", |(_, extension)| extension);
+        let destination = fields::bytes(&self.request.headers, "sec-fetch-dest").unwrap_or_default();
+        EXTENSIONS.split(' ').any(|known| known.eq_ignore_ascii_case(extension))
+            || matches!(destination, b"style" | b"script" | b"font" | b"image" | b"audio" | b"video")
     }
 
     /// Whether it has credentials, and nothing that is fetched with them may be stored.
@@ -138,11 +173,11 @@ impl Read {
     }
 
     /// [`Read::for_everyone`], also without the harmless headers, in case one of them makes the origin fail.
-    pub fn without_client(&self, route: &Route, vary: &Vary) -> Read {
+    pub fn without_client(&self, route: &Route, varies_on: &[HeaderName]) -> Read {
         let mut read = self.for_everyone(route);
         let headers = &mut read.request.headers;
         let is_needed = |name: &_| {
-            vary.names().contains(name) || (self.narrowed && matches!(*name, header::ACCEPT | header::ACCEPT_LANGUAGE))
+            varies_on.contains(name) || (self.narrowed && matches!(*name, header::ACCEPT | header::ACCEPT_LANGUAGE))
         };
         fields::remove_where(headers, |name| {
             let (class, known) = HeaderClass::look_up(name, route);

@@ -3,8 +3,8 @@
 use http::Method;
 use http::header::{self, HeaderName};
 
+use super::descriptor::Recipe;
 use super::header_table::{Known, speaks_of_secret};
-use super::job::Recipe;
 use super::{Cookie, CredentialMode, HeaderClass, Read, Route, Vary, key};
 
 /// A recipe lies in Redis in plain text. There is none if it would hold a secret, or a value that is keyed

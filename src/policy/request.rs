@@ -3,10 +3,11 @@
 use std::net::IpAddr;
 
 use bytes::Bytes;
-use http::header::{self, HeaderMap, HeaderValue};
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Extensions, Method, Uri, Version, request};
+use url::form_urlencoded::Parse;
 
-use super::{Malformed, Route, fields, flags};
+use super::{Malformed, Route, fields, malformed, parameters};
 
 /// A request's head with one Host, and without the fields that its Connection header named.
 #[derive(Clone, Debug, Default)]
@@ -53,7 +54,7 @@ impl Request {
             }
             headers.insert(header::HOST, HeaderValue::from_str(authority.as_str()).map_err(|_| Malformed::Host)?);
         }
-        flags::check_host(&headers, version)?;
+        malformed::check_host(&headers, version)?;
         if !(uri.path().starts_with('/') || (method == Method::OPTIONS && uri.path() == "*"))
             || method == Method::CONNECT
         {
@@ -74,5 +75,30 @@ impl Request {
     /// The path and the query.
     pub fn target(&self) -> &str {
         self.uri.path_and_query().map_or("/", |target| target.as_str())
+    }
+
+    /// The decoded names and values of the query.
+    pub fn parameters(&self) -> Parse<'_> {
+        parameters::of_query(&self.uri)
+    }
+
+    /// The decoded names and values of the body, if it is a form.
+    pub(super) fn form<'a>(&self, body: &'a [u8]) -> Parse<'a> {
+        parameters::of_form(&self.headers, body)
+    }
+
+    /// Whether this header is in the key of a POST along with its body.
+    pub fn describes_body(&self, name: &HeaderName) -> bool {
+        self.method == Method::POST && matches!(*name, header::CONTENT_TYPE | header::CONTENT_ENCODING)
+    }
+
+    /// See [`parameters::is_signed`].
+    pub fn is_signed(&self) -> bool {
+        parameters::is_signed(&self.uri, &self.headers)
+    }
+
+    /// See [`parameters::may_be_single_use`].
+    pub(super) fn may_be_single_use(&self) -> bool {
+        parameters::may_be_single_use(&self.uri)
     }
 }

@@ -4,16 +4,15 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::header::{HeaderName, HeaderValue};
-use http::{Method, StatusCode};
+use http::Method;
+use http::header::HeaderName;
 use wildmatch::WildMatch;
 
-use super::key::Parts;
+use super::id::Parts;
 use super::sql::Sql;
 use super::tags::Template;
 use super::window::Window;
-use super::{Credentials, NameList};
+use super::{Credentials, Matched, NameList, NullResponse, ParamKind, RoutePattern};
 
 #[derive(Clone, Debug, Default)]
 pub struct Route {
@@ -55,6 +54,30 @@ impl Route {
         matches!(*method, Method::GET | Method::HEAD) || (self.cache && self.cache_post && method == Method::POST)
     }
 
+    pub fn pattern(&self) -> RoutePattern<'_> {
+        RoutePattern { host: self.host.as_deref(), path: &self.path }
+    }
+
+    /// A path parameter's decoded value in its canonical spelling; `None` if it is not of its declared kind.
+    fn param<'a>(&self, matched: &Matched<'a>, name: &str) -> Option<Cow<'a, str>> {
+        let value = matched.decoded(name);
+        match self.params.iter().find(|(declared, _)| declared == name) {
+            Some((_, kind)) => kind.canonical(value),
+            None => Some(value),
+        }
+    }
+
+    /// Whether each parameter of the matched path is of the kind that this route declares for it.
+    pub fn accepts(&self, matched: &Matched) -> bool {
+        self.params.iter().all(|(name, _)| self.param(matched, name).is_some())
+    }
+
+    /// Makes tags by putting the parameters of the matched path into `templates`.
+    pub fn render_tags(&self, matched: &Matched, templates: &[Template]) -> Vec<String> {
+        let tags = templates.iter().map(|template| template.render(|name| self.param(matched, name)));
+        tags.filter(|tag| !tag.is_empty()).collect()
+    }
+
     /// Fingerprints the rules that decide what is stored and for whom. The fingerprint is part of every key,
     /// so mending a bad rule retires what it stored. `origin_host` is the Host that replaces the client's.
     pub fn seal(mut self, origin_host: &str) -> Route {
@@ -93,13 +116,6 @@ impl Route {
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct NullResponse {
-    pub status: StatusCode,
-    pub content_type: HeaderValue,
-    pub body: Bytes,
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Replicas {
     #[default]
@@ -132,52 +148,6 @@ impl KeyRules {
         query.split('&').find(ignored)?;
         let kept: Vec<_> = query.split('&').filter(|pair| !ignored(pair)).collect();
         Some(if kept.is_empty() { path.into() } else { format!("{path}?{}", kept.join("&")) })
-    }
-}
-
-#[derive(Clone, Debug, strum::IntoStaticStr)]
-pub enum ParamKind {
-    Int,
-    Decimal,
-    Bool,
-    Uuid,
-    Text,
-    /// Anchored at both ends.
-    Pattern(regex_lite::Regex),
-}
-
-/// Without the zeros that say nothing. No database keeps more than a hundred digits in an ordinary column.
-fn decimal(text: &str) -> Option<String> {
-    let digits = text.strip_prefix('-').unwrap_or(text);
-    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, "0"));
-    let valid = |part: &str| (1..=100).contains(&part.len()) && part.bytes().all(|byte| byte.is_ascii_digit());
-    if !valid(whole) || !valid(fraction) {
-        return None;
-    }
-    let (whole, fraction) = (whole.trim_start_matches('0'), fraction.trim_end_matches('0'));
-    let sign = if text.starts_with('-') && whole.len() + fraction.len() > 0 { "-" } else { "" };
-    let point = if fraction.is_empty() { "" } else { "." };
-    Some(format!("{sign}{whole:0>1}{point}{fraction}"))
-}
-
-impl ParamKind {
-    /// The one spelling of a valid value, so that `/products/007` is tagged as product 7.
-    pub fn canonical<'a>(&self, value: Cow<'a, str>) -> Option<Cow<'a, str>> {
-        match self {
-            ParamKind::Int => {
-                let number: i64 = value.parse().ok().filter(|_| !value.starts_with('+'))?;
-                Some(if value.starts_with(['0', '-']) { number.to_string().into() } else { value })
-            }
-            ParamKind::Decimal => decimal(&value).map(Cow::from),
-            ParamKind::Bool => match &*value {
-                "true" | "1" => Some("true".into()),
-                "false" | "0" => Some("false".into()),
-                _ => None,
-            },
-            ParamKind::Uuid => uuid::Uuid::try_parse(&value).ok().map(|uuid| uuid.to_string().into()),
-            ParamKind::Text => Some(value),
-            ParamKind::Pattern(pattern) => pattern.is_match(&value).then_some(value),
-        }
     }
 }
 

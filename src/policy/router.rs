@@ -5,8 +5,13 @@ use std::borrow::Cow;
 use foldhash::HashMap;
 use percent_encoding::percent_decode_str;
 
-use super::Route;
-use super::tags::Template;
+/// The host and the path by which a route is found.
+#[derive(Clone, Copy, Default)]
+pub struct RoutePattern<'a> {
+    /// `None` matches any host.
+    pub host: Option<&'a str>,
+    pub path: &'a str,
+}
 
 /// Maps hosts and paths to positions in a list of routes, where 0 is the route of requests that match no other.
 #[derive(Clone, Debug, Default)]
@@ -37,10 +42,10 @@ fn without_trailing_slash(path: &str) -> &str {
 
 impl Router {
     /// Fails with the position of a route that is invalid or clashes with an earlier one.
-    pub fn new(routes: &[Route]) -> Result<Router, (usize, matchit::InsertError)> {
+    pub fn new(routes: &[RoutePattern]) -> Result<Router, (usize, matchit::InsertError)> {
         let mut router = Router::default();
         for (index, route) in routes.iter().enumerate().skip(1) {
-            router.paths_for(route).insert(Router::plain(&route.path).0, index).map_err(|error| (index, error))?;
+            router.paths_for(route).insert(Router::plain(route.path).0, index).map_err(|error| (index, error))?;
         }
         // `/files/{*rest}` also covers `/files`, unless a route of its own does.
         for (index, route) in routes.iter().enumerate() {
@@ -51,8 +56,8 @@ impl Router {
         Ok(router)
     }
 
-    fn paths_for(&mut self, route: &Route) -> &mut matchit::Router<usize> {
-        match &route.host {
+    fn paths_for(&mut self, route: &RoutePattern) -> &mut matchit::Router<usize> {
+        match route.host {
             Some(host) => self.by_host.entry(host_name(host).into()).or_default(),
             None => self.any_host.get_or_insert_default(),
         }
@@ -96,26 +101,5 @@ impl Router {
 impl<'a> Matched<'a> {
     pub(super) fn decoded(&self, name: &str) -> Cow<'a, str> {
         percent_decode_str(self.params.get(name).unwrap_or_default()).decode_utf8_lossy()
-    }
-
-    /// A parameter's decoded value in its canonical spelling; `None` if it is not of its declared kind.
-    pub fn param(&self, route: &Route, name: &str) -> Option<Cow<'a, str>> {
-        let value = self.decoded(name);
-        match route.params.iter().find(|(declared, _)| declared == name) {
-            Some((_, kind)) => kind.canonical(value),
-            None => Some(value),
-        }
-    }
-
-    pub fn is_valid(&self, route: &Route) -> bool {
-        route.params.iter().all(|(name, _)| self.param(route, name).is_some())
-    }
-
-    pub fn render(&self, route: &Route, templates: &[Template]) -> Vec<String> {
-        templates
-            .iter()
-            .map(|template| template.render(|name| self.param(route, name)))
-            .filter(|tag| !tag.is_empty())
-            .collect()
     }
 }

@@ -1,5 +1,6 @@
 //! The rules of a route that a database answers: which requests fit it, and what they bind.
 
+mod flags;
 mod fold;
 mod folded_tags;
 mod params;
@@ -7,15 +8,15 @@ mod statement;
 
 use std::borrow::Cow;
 
-use http::Method;
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::tags::{self, Template};
-use super::{Matched, NullResponse, RequestFlags, Route, Router};
+use super::{Matched, NullResponse, RoutePattern, Router};
 
+pub use flags::restrict_flags;
 pub use fold::fold;
 pub use folded_tags::FoldedTags;
-pub use params::{BadValue, Param, Shape, Values};
+pub use params::{BadValue, Cardinality, Param, Values};
 pub use statement::{Dialect, Statement};
 
 const IN_VALUE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -69,20 +70,9 @@ pub struct Sql {
 impl Sql {
     /// `None` if the path is not one that a route can have.
     pub fn new(query: Query, path: &str) -> Option<Sql> {
-        let alone = [Route::default(), Route { path: path.into(), ..Default::default() }];
+        let alone = [RoutePattern::default(), RoutePattern { host: None, path }];
         let path = Router::plain(path).0.parse().ok()?;
         Some(Sql { query, null_response: None, path, router: Router::new(&alone).ok()? })
-    }
-
-    /// Nothing in a request's headers reaches the query, so none of them earns it a trip to the database.
-    pub fn disarm(method: &Method, flags: &mut RequestFlags) -> Result<(), Unfit> {
-        // A PURGE goes on in spite of this error, and its flags are what keeps it from being taken for a read.
-        if !matches!(*method, Method::GET | Method::HEAD) {
-            return Err(Unfit::Method);
-        }
-        let RequestFlags { conditional, ranged, only_if_cached, via, .. } = *flags;
-        *flags = RequestFlags { conditional, ranged, only_if_cached, via, ..RequestFlags::default() };
-        Ok(())
     }
 
     /// The router mends a path that is not UTF-8, which would bind other text than the client sent.
@@ -188,7 +178,7 @@ impl Sql {
         let own = [database, identity, &text, <&str>::from(returns), self.path.as_str(), &json_columns.join(",")];
         let params = params.iter().map(|param| {
             let default = param.default.as_ref().map(|value| format!("={value}")).unwrap_or_default();
-            format!("{} {} {}{default}", param.name, <&str>::from(&param.kind), <&str>::from(param.shape))
+            format!("{} {} {}{default}", param.name, <&str>::from(&param.kind), <&str>::from(param.cardinality))
         });
         own.into_iter().map(String::from).chain(params).collect()
     }

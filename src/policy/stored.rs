@@ -1,7 +1,7 @@
 //! An entry as it lies in Redis.
 //!
 //! ```text
-//! format (1 byte) | version (8 bytes) | postcard(Record) | postcard(Audience) | CRC-32 of all before (4 bytes)
+//! format (1 byte) | version (8 bytes) | postcard(EntryRecord) | postcard(Audience) | CRC-32 of all before (4 bytes)
 //! ```
 //!
 //! Scripts read the version at its fixed place. Times are relative, so that nodes need not agree on a clock.
@@ -16,6 +16,7 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use super::descriptor::CacheMeta;
+use super::encoding::append;
 use super::entry::Lifetimes;
 use super::{Audience, Descriptor, Entry, Id, Position, Scope, Time};
 
@@ -23,7 +24,7 @@ const FORMAT_1: u8 = 1;
 const FORMAT_2: u8 = 2;
 
 #[derive(Serialize, Deserialize)]
-struct Record<'a> {
+struct EntryRecord<'a> {
     id: Id,
     stamp: Position,
     meta: CacheMeta,
@@ -82,10 +83,6 @@ impl Summary {
     }
 }
 
-pub(super) fn append(buffer: Vec<u8>, value: &impl Serialize) -> Vec<u8> {
-    postcard::to_extend(value, buffer).expect("plain data of known length always serializes")
-}
-
 fn seal(format: u8, version: u64, value: &impl Serialize, size: usize) -> Vec<u8> {
     let mut sealed = Vec::with_capacity(size + 160);
     sealed.push(format);
@@ -106,7 +103,7 @@ fn unseal(value: &[u8]) -> Option<&[u8]> {
 pub fn encode(entry: &Entry, stamp: Position) -> Vec<u8> {
     let (lifetimes, (descriptor, fields)) = (entry.lifetimes(), entry.head());
     let ms = |span: Duration| span.as_millis() as u64;
-    let record = Record {
+    let record = EntryRecord {
         id: entry.id,
         stamp,
         meta: entry.meta,
@@ -128,7 +125,7 @@ pub fn encode(entry: &Entry, stamp: Position) -> Vec<u8> {
 
 /// Reads the value of a key that expires at `expires`. Anything unknown, damaged or stored under another id is `None`.
 pub fn decode(value: &[u8], id: Id, expires: Time) -> Option<(Entry, Position)> {
-    let (record, rest) = postcard::take_from_bytes::<Record>(unseal(value)?).ok()?;
+    let (record, rest) = postcard::take_from_bytes::<EntryRecord>(unseal(value)?).ok()?;
     let audience = match rest {
         [] => Audience { asset: false, scope: Scope::Unrecorded },
         _ => postcard::from_bytes(rest).ok()?,

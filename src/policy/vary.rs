@@ -3,7 +3,7 @@
 use http::header::{self, HeaderMap, HeaderName};
 
 use super::header_table::{self, Known};
-use super::key::Parts;
+use super::id::Parts;
 use super::{Entry, Id, Read, Refusal, coding, fields, negotiation};
 
 const MOST_NAMES: usize = 32;

@@ -4,7 +4,7 @@
 use http::header::{self, HeaderName};
 
 use crate::fill::{LiveRoute, UniqueHeaders};
-use crate::policy::{Cookie, CookieClass, CredentialMode, HeaderClass, Request, RequestFlags, Route};
+use crate::policy::{Cookie, CookieClass, CredentialMode, HeaderClass, Request, RequestFlags, Route, is_forwarded_by};
 
 pub fn describe(request: &Request, live_route: &LiveRoute) -> Vec<String> {
     let route = live_route.rules();
@@ -41,7 +41,7 @@ fn describe_header(name: &HeaderName, request: &Request, route: &Route) -> Optio
             "is taken for a credential, because its name speaks of a secret. \
              If it is none, write its whole name in key.headers or key.ignore_headers."
         }
-        HeaderClass::Forwarding if request.is_forwarded_by(name, route) => {
+        HeaderClass::Forwarding if is_forwarded_by(request, name, route) => {
             "is in the key, because the origin may take the host, scheme or path from it."
         }
         HeaderClass::Named => "is in the key, because key.headers lists it.",

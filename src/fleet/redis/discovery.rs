@@ -96,7 +96,7 @@ impl Discovery {
         }
         // Report the same error each time, so that it is logged once. Prefer one that a server itself has sent.
         errors.sort_by_key(|(server, error)| (!matches!(error, RedisError::Refused(_)), server.clone()));
-        errors.first().inspect(|(server, error)| self.link.notice.report(server, error));
+        errors.first().inspect(|(server, error)| self.link.last_error.report(server, error));
         None
     }
 
@@ -136,7 +136,7 @@ impl Discovery {
             slots
         };
         self.source = Some((server, connection));
-        self.link.notice.clear();
+        self.link.last_error.clear();
         Ok(slots)
     }
 }

@@ -12,9 +12,9 @@ use super::call::{CallClass, RedisCall};
 use super::connection::BACKGROUND_TIMEOUT;
 use super::context::LinkContext;
 use super::error::{CallError, Result};
+use super::last_error::LastError;
 use super::layout::Layout;
 use super::master::Master;
-use super::notice::Notice;
 use super::reply::RedisReply;
 use crate::machine::Unavailable;
 use crate::metrics::METRICS;
@@ -25,7 +25,7 @@ pub struct Link {
     pub(super) context: Arc<LinkContext>,
     pub(super) layout: ArcSwap<Layout>,
     /// Why discovery could not find the masters.
-    pub(super) notice: Notice,
+    pub(super) last_error: LastError,
     /// The key of the purge log. The link counts as up while the master of this key is up.
     log_key: String,
 }
@@ -34,7 +34,7 @@ impl Link {
     /// Makes a link that knows no master yet.
     pub(super) fn new(context: LinkContext) -> Link {
         let log_key = context.keys.fleet("log");
-        Link { context: Arc::new(context), layout: ArcSwap::default(), notice: Notice::default(), log_key }
+        Link { context: Arc::new(context), layout: ArcSwap::default(), last_error: LastError::default(), log_key }
     }
 
     pub fn layout(&self) -> Guard<Arc<Layout>> {
@@ -79,7 +79,7 @@ impl Link {
     pub fn error(&self) -> Option<String> {
         let layout = self.layout.load();
         let masters = || layout.master_of(&self.log_key).into_iter().chain(layout.masters());
-        masters().find_map(|master| master.error()).or_else(|| self.notice.current())
+        masters().find_map(|master| master.error()).or_else(|| self.last_error.current())
     }
 
     /// Completes when a lease on `id` may have ended since this call. Messages can be lost, so waiters also poll.

@@ -19,8 +19,8 @@ use super::checks::check_server;
 use super::connection::RedisConnection;
 use super::context::LinkContext;
 use super::error::{CallError, RedisError};
+use super::last_error::LastError;
 use super::loss::LossDetector;
-use super::notice::Notice;
 use super::reply::RedisReply;
 use super::session::MasterSession;
 use crate::config::RedisServer;
@@ -53,7 +53,7 @@ pub struct Master {
     up: AtomicBool,
     /// Tells the supervisor that a call has timed out, so that it tests the connection.
     needs_ping: Notify,
-    notice: Notice,
+    last_error: LastError,
     in_flight: Semaphore,
     loss: LossDetector,
 }
@@ -77,7 +77,7 @@ impl Master {
             session: ArcSwapOption::empty(),
             up: false.into(),
             needs_ping: Notify::new(),
-            notice: Notice::default(),
+            last_error: LastError::default(),
             in_flight: Semaphore::new(MOST_IN_FLIGHT),
             loss: LossDetector::default(),
         }
@@ -88,7 +88,7 @@ impl Master {
     }
 
     pub fn error(&self) -> Option<String> {
-        self.notice.current()
+        self.last_error.current()
     }
 
     /// Whether keys that were written to this master may be missing or out of reach.
@@ -159,7 +159,7 @@ impl Master {
         METRICS.redis_errors.inc();
         match &error {
             RedisError::Refused(message) if !SERVER_ERRORS.iter().any(|code| message.starts_with(code)) => {
-                self.notice.report(&self.server, message);
+                self.last_error.report(&self.server, message);
             }
             // The session has already ended, so its error says nothing about the current session.
             _ if session.broken.is_cancelled() => {}
@@ -178,14 +178,14 @@ impl Master {
     }
 
     fn mark_down(&self, error: RedisError) {
-        self.notice.report(&self.server, error);
+        self.last_error.report(&self.server, error);
         self.set_up(false);
         self.context.layout_outdated.notify_one();
     }
 
     fn mark_up(&self) {
         self.set_up(true);
-        self.notice.clear();
+        self.last_error.clear();
         self.context.came_up.notify_waiters();
     }
 

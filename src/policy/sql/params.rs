@@ -11,7 +11,7 @@ use crate::policy::ParamKind;
 pub type Values<'a> = SmallVec<[Cow<'a, str>; 1]>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::IntoStaticStr)]
-pub enum Shape {
+pub enum Cardinality {
     #[default]
     Single,
     List,
@@ -24,7 +24,7 @@ pub struct Param {
     pub name: String,
     pub in_path: bool,
     pub kind: ParamKind,
-    pub shape: Shape,
+    pub cardinality: Cardinality,
     pub optional: bool,
     /// In its canonical spelling.
     pub default: Option<String>,
@@ -54,11 +54,20 @@ impl Param {
 
     pub fn required(name: &str, in_path: bool, kind: ParamKind) -> Param {
         let name = name.into();
-        Param { name, in_path, kind, shape: Shape::Single, optional: false, default: None, min: None, max: None }
+        Param {
+            name,
+            in_path,
+            kind,
+            cardinality: Cardinality::Single,
+            optional: false,
+            default: None,
+            min: None,
+            max: None,
+        }
     }
 
     pub fn is_list(&self) -> bool {
-        self.shape != Shape::Single
+        self.cardinality != Cardinality::Single
     }
 
     /// Whether its values reach the database as the client spelt them.
@@ -114,7 +123,7 @@ impl Param {
             let value = decode(value).and_then(|value| self.canonical(value));
             values.push(value.ok_or_else(|| bad(format!("must be {}", self.expectation())))?);
         }
-        if self.shape == Shape::Set {
+        if self.cardinality == Cardinality::Set {
             values.sort_unstable();
             values.dedup();
         }

@@ -8,7 +8,7 @@ pub enum Dialect {
 
 /// One place where a parameter is used.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Slot {
+pub struct Placeholder {
     /// Its position among the declared names.
     pub param: usize,
     /// It stands alone in `IN (…)`.
@@ -19,7 +19,7 @@ pub struct Slot {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Statement {
     /// Text, each followed by the slot that comes after it.
-    pieces: Vec<(String, Slot)>,
+    pieces: Vec<(String, Placeholder)>,
     tail: String,
 }
 
@@ -138,7 +138,7 @@ impl Statement {
                     let param = declared.iter().position(|declared| *declared == name);
                     let param = param.ok_or_else(|| ScanError::Undeclared(name.into()))?;
                     let in_list = opens_in_list(&text) && rest.trim_start().starts_with(')');
-                    pieces.push((std::mem::take(&mut text), Slot { param, in_list }));
+                    pieces.push((std::mem::take(&mut text), Placeholder { param, in_list }));
                 }
             }
         }
@@ -148,12 +148,12 @@ impl Statement {
         }
     }
 
-    pub fn slots(&self) -> impl Iterator<Item = Slot> {
+    pub fn slots(&self) -> impl Iterator<Item = Placeholder> {
         self.pieces.iter().map(|(_, slot)| *slot)
     }
 
     /// The text, with a placeholder for each slot in turn.
-    pub fn render(&self, mut placeholder: impl FnMut(Slot) -> String) -> String {
+    pub fn render(&self, mut placeholder: impl FnMut(Placeholder) -> String) -> String {
         self.pieces.iter().fold(String::new(), |all, (text, slot)| all + text + &placeholder(*slot)) + &self.tail
     }
 }

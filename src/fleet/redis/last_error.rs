@@ -12,9 +12,9 @@ use crate::events::{self, Kind};
 const CURRENT_FOR: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
-pub struct Notice(Mutex<Option<(String, Instant)>>);
+pub struct LastError(Mutex<Option<(String, Instant)>>);
 
-impl Notice {
+impl LastError {
     pub fn report(&self, server: &RedisServer, cause: impl std::fmt::Display) {
         let text = format!("{server}: {cause}");
         let previous = self.0.lock().replace((text.clone(), Instant::now()));
