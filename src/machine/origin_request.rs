@@ -71,9 +71,9 @@ impl OriginRequest {
         let suspected =
             previous.as_ref().filter(|entry| entry.serves_on_error(cx.now) && cx.memory.backoffs.blames_client(entry));
         let read = match suspected {
-            Some(entry) => {
-                own.without_client(route, &Vary::parse(entry.descriptor().vary), entry.audience.is_narrow()).into()
-            }
+            Some(entry) => own
+                .without_client(route, Vary::parse(entry.descriptor().vary).names(), entry.audience.is_narrow())
+                .into(),
             None if own.is_personal(route) => own.for_everyone(route).into(),
             None => own.clone(),
         };
