@@ -87,7 +87,7 @@ impl Driver {
         let mut renewal = None;
         loop {
             let FillStep { notices, command } = self.fill.handle(event, self.cache.context());
-            debug!(command = <&str>::from(&command), "the fill goes on");
+            debug!(command = <&str>::from(&command), "next step of the fill");
             if matches!(command, FillCommand::Commit { .. } | FillCommand::Release { .. } | FillCommand::Stop) {
                 (self.permit, renewal) = (None, None);
             }

@@ -53,7 +53,10 @@ impl LiveRoute {
         self.metrics.origin_requests.inc();
         debug!(method = %request.method, "asking the origin");
         let answer = self.origin.send(request, body).await;
-        debug!(status = answer.as_ref().ok().map(|response| response.status().as_u16()), "the origin's turn is over");
+        debug!(
+            status = answer.as_ref().ok().map(|response| response.status().as_u16()),
+            "the origin request has ended"
+        );
         self.metrics.origin_seconds.observe(started.elapsed().as_secs_f64());
         let failure = match &answer {
             Ok(response) if is_failure(response.status()) => format!("the origin answered {}", response.status()),

@@ -133,7 +133,7 @@ impl Purger {
         (mut publication, mut command): (Publication, PublishCommand),
     ) -> Result<Confirmations, Unavailable> {
         loop {
-            tracing::debug!(command = <&str>::from(&command), "the purge goes on");
+            tracing::debug!(command = <&str>::from(&command), "next step of the purge");
             let event = match command {
                 PublishCommand::Done(result) => return result,
                 PublishCommand::FindTrace(_) if !fleet.is_up() => PublishEvent::Traced(Err(Unavailable)),

@@ -56,6 +56,23 @@ fn access_log_has_a_line_for_each_request_at_any_level() {
 }
 
 #[test]
+fn debug_log_follows_each_request_through_its_steps() {
+    let origin = Origin::caching("max-age=60");
+    let node = logging_json(&origin).args(&["--log-level", "debug"]).start();
+    node.get("/a");
+    node.get("/a");
+    eventually("both answers are logged", || lines(&node, "answered").len() == 2);
+
+    let steps_of = |received: &Value| {
+        let own = lines(&node, "").into_iter().filter(|line| line["spans"][0] == received["spans"][0]);
+        let steps = own.map(|line| line["message"].as_str().unwrap().to_owned());
+        steps.filter(|step| ["received", "asking the origin", "stored", "answered"].contains(&&**step)).collect()
+    };
+    let requests: Vec<Vec<_>> = lines(&node, "received").iter().map(steps_of).collect();
+    assert_eq!(requests, [&["received", "asking the origin", "stored", "answered"][..], &["received", "answered"]]);
+}
+
+#[test]
 fn repeated_fault_is_logged_once_a_second_with_a_count() {
     let origin = Origin::start(|_| Reply::status(500));
     let (node, started) = (logging_json(&origin).start(), Instant::now());
