@@ -22,12 +22,12 @@ pub use empty::Empty;
 pub use error::Error;
 pub use forwarding::has_looped;
 pub use http::Http;
-pub use sql::{Database, Query};
+pub use sql::{Database, SqlOrigin};
 
 #[derive(Clone)]
 pub enum Origin {
     Http(Arc<Http>),
-    Sql(Arc<Query>),
+    Sql(Arc<SqlOrigin>),
     /// The config has only SQL routes, and the request matches none. The proxy rejects such a request before it gets
     /// here.
     Absent,

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use super::limits::OriginLimits;
 use super::live_route::LiveRoute;
 use crate::config::Config;
-use crate::origin::{Database, Http, Origin, Query};
+use crate::origin::{Database, Http, Origin, SqlOrigin};
 use crate::policy::sql::{FoldedTags, Sql, Unfit, restrict_flags};
 use crate::policy::tags::Template;
 use crate::policy::{Bypass, Id, Read, Request, RequestFlags, Route, Router, Selector, Url};
@@ -53,7 +53,7 @@ impl LiveConfig {
         let origin = |route: &Route| {
             let Some(sql) = &route.sql else { return http.clone().map(Origin::Http) };
             let database = databases.iter().find(|database| database.settings.name == sql.query.database)?;
-            Some(Origin::Sql(Query::new(sql.clone(), database.clone(), route.entry_size).into()))
+            Some(Origin::Sql(SqlOrigin::new(sql.clone(), database.clone(), route.entry_size).into()))
         };
         let limits =
             previous.filter(|previous| previous.config.limits == config.limits).map(|previous| previous.limits.clone());

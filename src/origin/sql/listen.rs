@@ -8,7 +8,8 @@ use tokio::time::timeout;
 use tokio_postgres::{AsyncMessage, Client, Notification};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::postgres::{Postgres, describe};
+use super::postgres::Postgres;
+use super::postgres_errors::describe;
 use crate::origin::Error;
 
 /// Beyond this, notifications wait on the server.

@@ -6,12 +6,15 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Opts, OptsBuilder, Pool, PoolConstraints, PoolOpts, Row, SslOpts, Value, from_row_opt};
 use tokio::time::timeout;
 
-use super::mysql_json::Columns;
-use super::{Call, Fault, GRACE, KEEPALIVE, Query, Rows, unquoted};
+use super::bound_query::BoundQuery;
+use super::fault::{Fault, unquoted};
+use super::mysql_json::MySqlRowWriter;
+use super::rows::Rows;
+use super::timeouts::{GRACE, KEEPALIVE};
 use crate::config::{self, Tls};
 use crate::origin::Error;
 use crate::policy::ParamKind;
-use crate::policy::sql::Param;
+use crate::policy::sql::{Param, Query};
 use crate::tls;
 
 /// MariaDB's and MySQL's codes for a query that ran out of time.
@@ -104,13 +107,13 @@ impl MySql {
         Ok(MySql { pool: Pool::new(options) })
     }
 
-    pub(super) async fn run(&self, query: &Query, call: Call<'_>) -> Result<Rows, Fault> {
-        let connection = timeout(query.timeout(), self.pool.get_conn()).await.map_err(|_| Error::Timeout)?;
+    pub(super) async fn run(&self, bound: BoundQuery<'_>) -> Result<Rows, Fault> {
+        let connection = timeout(bound.timeout, self.pool.get_conn()).await.map_err(|_| Error::Timeout)?;
         let mut connection = connection.map_err(|error| Error::Unreachable(error.to_string()))?;
         let started = Instant::now();
-        match timeout(query.timeout() + GRACE, read(&mut connection, query, call)).await {
+        match timeout(bound.timeout + GRACE, read(&mut connection, bound)).await {
             // A function that the server's timeout interrupts may return a value as if nothing had happened.
-            Ok(Ok(_)) if started.elapsed() >= query.timeout() => Err(Error::Timeout.into()),
+            Ok(Ok(_)) if started.elapsed() >= bound.timeout => Err(Error::Timeout.into()),
             Ok(Err(Fault::Outdated(error))) => {
                 let _ = timeout(GRACE, connection.disconnect()).await;
                 Err(Fault::Outdated(error))
@@ -121,8 +124,8 @@ impl MySql {
     }
 }
 
-async fn read(connection: &mut Conn, query: &Query, call: Call<'_>) -> Result<Rows, Fault> {
-    let Call { statement, params, bindings } = call;
+async fn read(connection: &mut Conn, bound: BoundQuery<'_>) -> Result<Rows, Fault> {
+    let (Query { statement, params, json_columns, .. }, bindings) = (bound.query, bound.bindings);
     let (mut values, mut unfit) = (Vec::new(), None);
     let text = statement.render(|slot| {
         let (param, given) = (&params[slot.param], &bindings[slot.param]);
@@ -142,9 +145,9 @@ async fn read(connection: &mut Conn, query: &Query, call: Call<'_>) -> Result<Ro
         return Err(Fault::Value(param));
     }
     let mut result = connection.exec_iter(text, values).await.map_err(fault)?;
-    let (columns, mut rows) = (Columns::new(result.columns_ref(), &query.sql.query.json_columns), query.rows());
+    let (writer, mut rows) = (MySqlRowWriter::new(result.columns_ref(), json_columns), bound.rows());
     while let Some(row) = result.next().await.map_err(fault)? {
-        rows.push(|json| columns.write(&row, json))?;
+        rows.push(|json| writer.write(&row, json))?;
     }
     if connection.get_warnings() > 0 {
         heed_warnings(connection, params, bindings).await?;

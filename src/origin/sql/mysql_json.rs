@@ -10,7 +10,7 @@ use crate::origin::Error;
 
 const BINARY_CHARSET: u16 = 63;
 
-struct Field {
+struct MySqlColumn {
     name: String,
     /// The name as JSON, with its colon.
     key: String,
@@ -18,20 +18,20 @@ struct Field {
     binary: bool,
 }
 
-pub struct Columns(Vec<Field>);
+pub struct MySqlRowWriter(Vec<MySqlColumn>);
 
-impl Columns {
-    pub fn new(columns: &[Column], json_columns: &[String]) -> Columns {
+impl MySqlRowWriter {
+    pub fn new(columns: &[Column], json_columns: &[String]) -> MySqlRowWriter {
         let field = |column: &Column| {
             let name = column.name_str().into_owned();
-            Field {
+            MySqlColumn {
                 key: format!("{}:", serde_json::Value::from(&*name)),
                 kind: if json_columns.contains(&name) { MYSQL_TYPE_JSON } else { column.column_type() },
                 binary: column.character_set() == BINARY_CHARSET,
                 name,
             }
         };
-        Columns(columns.iter().map(field).collect())
+        MySqlRowWriter(columns.iter().map(field).collect())
     }
 
     pub fn write(&self, row: &Row, json: &mut Vec<u8>) -> Result<(), Error> {
@@ -52,7 +52,7 @@ fn fraction(micros: u32) -> String {
     format!(".{micros:06}").trim_end_matches('0').trim_end_matches('.').into()
 }
 
-impl Field {
+impl MySqlColumn {
     fn write(&self, value: &Value, json: &mut Vec<u8>) -> io::Result<()> {
         match *value {
             Value::NULL => json.write_all(b"null"),
@@ -60,6 +60,7 @@ impl Field {
             Value::UInt(number) => Ok(serde_json::to_writer(json, &number)?),
             Value::Float(number) => Ok(serde_json::to_writer(json, &number)?),
             Value::Double(number) => Ok(serde_json::to_writer(json, &number)?),
+            // No date library can hold all of these: MySQL allows the date 0000-00-00, and times of up to 838 hours.
             Value::Date(year, month, day, hour, minute, second, micros) => {
                 write!(json, "\"{year:04}-{month:02}-{day:02}")?;
                 if !matches!(self.kind, MYSQL_TYPE_DATE | MYSQL_TYPE_NEWDATE) {

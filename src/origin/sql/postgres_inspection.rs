@@ -8,14 +8,14 @@ use serde_json::Value;
 use tokio_postgres::Row;
 use tokio_postgres::error::SqlState;
 
-use super::Call;
-use super::postgres_json::{Columns, Format};
+use super::bound_query::BoundQuery;
+use super::postgres_json::{Format, PostgresRowWriter};
 use crate::policy::sql::fold;
 
-/// Divides by zero unless each column has a type that `Columns` can write. An error is the only way to stop a query
+/// Divides by zero unless each column has a type that `PostgresRowWriter` can write. An error is the only way to stop a query
 /// that has already been sent. In binary, a row of NULLs is its length and then each column's type and a -1.
 static COLUMN_GUARD: LazyLock<String> = LazyLock::new(|| {
-    let types: Vec<_> = Columns::type_ids().map(|oid| format!("{oid:08x}")).collect();
+    let types: Vec<_> = PostgresRowWriter::type_ids().map(|oid| format!("{oid:08x}")).collect();
     format!(
         "1 / (encode(record_send(ROW(herdgate_row.*)), 'hex') ~ '^.{{8}}(?:(?:{})ffffffff)*$')::int",
         types.join("|")
@@ -23,17 +23,17 @@ static COLUMN_GUARD: LazyLock<String> = LazyLock::new(|| {
 });
 
 pub struct Inspection<'a> {
-    call: Call<'a>,
+    bound: BoundQuery<'a>,
     /// Each text parameter that has a value: its number in the statement, and its position among the parameters.
     texts: Vec<(usize, usize)>,
     format: Format,
 }
 
 impl<'a> Inspection<'a> {
-    pub fn new(call: Call<'a>, numbered: &[usize], format: Format) -> Inspection<'a> {
-        let is_given_text = |param: usize| call.params[param].is_text() && !call.bindings[param].is_empty();
+    pub fn new(bound: BoundQuery<'a>, numbered: &[usize], format: Format) -> Inspection<'a> {
+        let is_given_text = |param: usize| bound.query.params[param].is_text() && !bound.bindings[param].is_empty();
         let texts = (1..).zip(numbered.iter().copied()).filter(|(_, param)| is_given_text(*param)).collect();
-        Inspection { call, texts, format }
+        Inspection { bound, texts, format }
     }
 
     /// `None` if there is nothing to ask about `query`.
@@ -61,11 +61,13 @@ impl<'a> Inspection<'a> {
             let Some(json) = row.and_then(|row| row.try_get::<_, &str>(column).ok()) else { return false };
             let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
             let read = match serde_json::from_str(json) {
-                Ok(Value::Array(elements)) if self.call.params[*param].is_list() => elements.iter().map(text).collect(),
+                Ok(Value::Array(elements)) if self.bound.query.params[*param].is_list() => {
+                    elements.iter().map(text).collect()
+                }
                 Ok(Value::String(text)) => vec![text],
                 _ => vec![json.into()],
             };
-            read.iter().map(|value| fold(value)).eq(self.call.bindings[*param].iter().map(|value| fold(value)))
+            read.iter().map(|value| fold(value)).eq(self.bound.bindings[*param].iter().map(|value| fold(value)))
         })
     }
 }

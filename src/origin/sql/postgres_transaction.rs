@@ -14,11 +14,13 @@ use tokio_postgres::error::DbError;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Row};
 
-use super::postgres::{fault, is_lost};
+use super::bound_query::BoundQuery;
+use super::fault::Fault;
+use super::postgres_errors::{fault, is_lost};
 use super::postgres_inspection::Inspection;
-use super::postgres_json::{Columns, Format};
+use super::postgres_json::{BadEncoding, Format, PostgresRowWriter};
 use super::postgres_params::{Literal, TYPINGS, Typing};
-use super::{Call, Fault, Query, QueryResult, Rows};
+use super::rows::{QueryResult, Rows};
 use crate::origin::Error;
 use crate::policy::sql::Returns;
 
@@ -32,7 +34,7 @@ pub struct Hints {
 }
 
 /// How one attempt ended, with the connection ready for the next.
-enum Outcome {
+enum AttemptResult {
     Done(Result<QueryResult, Fault>),
     /// The server did not accept the statement or its values.
     Refused(tokio_postgres::Error),
@@ -49,8 +51,8 @@ enum Fetched {
 pub struct Transaction<'a> {
     client: &'a Client,
     begin: &'a str,
-    query: &'a Query,
-    call: Call<'a>,
+    bound: BoundQuery<'a>,
+    hints: &'a Hints,
     /// The statement, with `$1`, `$2` and so on for its parameters.
     text: String,
     /// The parameter that each of those stands for.
@@ -69,35 +71,35 @@ fn may_be_mistyped(error: &tokio_postgres::Error) -> bool {
 }
 
 impl<'a> Transaction<'a> {
-    pub fn new(client: &'a Client, begin: &'a str, query: &'a Query, call: Call<'a>) -> Transaction<'a> {
+    pub fn new(client: &'a Client, begin: &'a str, bound: BoundQuery<'a>, hints: &'a Hints) -> Transaction<'a> {
         let mut numbered = Vec::new();
-        let text = call.statement.render(|slot| {
+        let text = bound.query.statement.render(|slot| {
             if !numbered.contains(&slot.param) {
                 numbered.push(slot.param);
             }
             format!("${}", 1 + numbered.iter().take_while(|param| **param != slot.param).count())
         });
-        Transaction { client, begin, query, call, text, numbered }
+        Transaction { client, begin, bound, hints, text, numbered }
     }
 
     /// An outer error leaves the connection in an unknown state.
     pub async fn run(&self) -> Result<Result<QueryResult, Fault>, Fault> {
-        let hints = &self.query.hints;
-        let is_list = self.query.sql.query.returns == Returns::Many;
+        let hints = self.hints;
+        let is_list = self.bound.query.returns == Returns::Many;
         let mut format = if is_list && !hints.needs_json.load(Relaxed) { Format::Columns } else { Format::Json };
         let hinted = hints.typing.load(Relaxed);
         let mut others = (0..TYPINGS.len()).filter(|typing| *typing != hinted && !self.numbered.is_empty());
         let (mut typing, mut first_refusal) = (hinted, None);
         loop {
             match self.attempt(TYPINGS[typing], format).await? {
-                Outcome::NeedsJson => format = Format::Json,
-                Outcome::Refused(error) if may_be_mistyped(&error) => {
+                AttemptResult::NeedsJson => format = Format::Json,
+                AttemptResult::Refused(error) if may_be_mistyped(&error) => {
                     let error = first_refusal.take().unwrap_or(error);
                     let Some(next) = others.next() else { return Ok(Err(fault(error))) };
                     (typing, first_refusal) = (next, Some(error));
                 }
-                Outcome::Refused(error) => return Ok(Err(self.blame(error))),
-                Outcome::Done(result) => {
+                AttemptResult::Refused(error) => return Ok(Err(self.blame(error))),
+                AttemptResult::Done(result) => {
                     if result.is_ok() {
                         hints.typing.store(typing, Relaxed);
                         hints.needs_json.store(format == Format::Json, Relaxed);
@@ -114,13 +116,13 @@ impl<'a> Transaction<'a> {
         param.map_or_else(|| fault(refusal), |param| Fault::Value(*param))
     }
 
-    async fn attempt(&self, typing: Typing, format: Format) -> Result<Outcome, Fault> {
-        let Call { params, bindings, .. } = self.call;
+    async fn attempt(&self, typing: Typing, format: Format) -> Result<AttemptResult, Fault> {
+        let (params, bindings) = (&self.bound.query.params, self.bound.bindings);
         let literals: Vec<_> =
             self.numbered.iter().map(|param| Literal::new(&params[*param], &bindings[*param])).collect();
         let types = self.numbered.iter().map(|param| typing.of(&params[*param]));
         let values: Vec<_> = literals.iter().zip(types).collect();
-        let inspection = Inspection::new(self.call, &self.numbered, format);
+        let inspection = Inspection::new(self.bound, &self.numbered, format);
         let command = async |text| self.client.batch_execute(text).await.map_err(fault);
         // Each is sent when it is first polled, so the four share one round trip.
         let ((), inspected, fetched, ()) = try_join4(
@@ -131,11 +133,11 @@ impl<'a> Transaction<'a> {
         )
         .await?;
         Ok(match (inspected, fetched) {
-            (Err(error), _) if inspection.refused_columns(&error) => Outcome::NeedsJson,
-            (Err(error), _) | (_, Fetched::Refused(error)) => Outcome::Refused(error),
-            (_, Fetched::Failed(fault)) => Outcome::Done(Err(fault)),
+            (Err(error), _) if inspection.refused_columns(&error) => AttemptResult::NeedsJson,
+            (Err(error), _) | (_, Fetched::Refused(error)) => AttemptResult::Refused(error),
+            (_, Fetched::Failed(fault)) => AttemptResult::Done(Err(fault)),
             (Ok(row), Fetched::Rows(rows)) => {
-                Outcome::Done(Ok(QueryResult::new(rows, inspection.folds_alike(row.as_ref()))))
+                AttemptResult::Done(Ok(QueryResult::new(rows, inspection.folds_alike(row.as_ref()))))
             }
         })
     }
@@ -155,13 +157,13 @@ impl<'a> Transaction<'a> {
     }
 
     async fn fetch(&self, format: Format, values: &[(&Literal, Type)]) -> Result<Fetched, Fault> {
-        let returns_one = self.query.sql.query.returns == Returns::One;
+        let returns_one = self.bound.query.returns == Returns::One;
         let text = match format {
             Format::Columns => &self.text,
-            // The cut keeps the driver from buffering a huge row.
+            // Cutting the JSON at the size limit keeps the driver from buffering a huge row.
             Format::Json => &format!(
                 "SELECT substr(json_send(row_to_json(herdgate_row.*)), 1, {}) FROM ({}) AS herdgate_row{}",
-                self.query.entry_size + 1,
+                self.bound.entry_size + 1,
                 self.text,
                 if returns_one { " LIMIT 2" } else { "" },
             ),
@@ -171,7 +173,7 @@ impl<'a> Transaction<'a> {
             Err(error) if is_lost(&error) => return Err(fault(error)),
             Err(refusal) => return Ok(Fetched::Refused(refusal)),
         });
-        let (mut rows, mut columns) = (self.query.rows(), None);
+        let (mut rows, mut writer) = (self.bound.rows(), None);
         loop {
             let row = match stream.try_next().await {
                 Ok(Some(row)) => row,
@@ -181,15 +183,15 @@ impl<'a> Transaction<'a> {
             let pushed = rows.push(|json| {
                 let written = match format {
                     Format::Columns => {
-                        let columns = columns.get_or_insert_with(|| Columns::new(row.columns()));
-                        columns.as_ref().and_then(|columns| columns.write(&row, json))
+                        let writer = writer.get_or_insert_with(|| PostgresRowWriter::new(row.columns()));
+                        writer.as_ref().ok_or(BadEncoding).and_then(|writer| writer.write(&row, json))
                     }
-                    Format::Json => row.try_get(0).ok().map(|object| json.extend_from_slice(object)),
+                    Format::Json => row.try_get(0).map(|object| json.extend_from_slice(object)).or(Err(BadEncoding)),
                 };
-                written.ok_or_else(|| Error::Broken("the database sent a malformed value".into()))
+                written.map_err(|BadEncoding| Error::Broken("the database sent a malformed value".into()))
             });
             match pushed {
-                // Its limit ends the query by itself, so the connection can be kept.
+                // The `LIMIT 2` ends the query, so the connection can be kept.
                 Err(error) if returns_one => return Ok(Fetched::Failed(error.into())),
                 pushed => pushed?,
             }

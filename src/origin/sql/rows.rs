@@ -43,3 +43,17 @@ impl Rows {
         self.json
     }
 }
+
+/// The complete result of a query.
+pub struct QueryResult {
+    pub json: Vec<u8>,
+    pub is_empty: bool,
+    /// False if the server read a text as a value that folds otherwise, so that a purge of that value would miss it.
+    pub is_purgeable: bool,
+}
+
+impl QueryResult {
+    pub fn new(rows: Rows, is_purgeable: bool) -> QueryResult {
+        QueryResult { is_empty: rows.is_empty(), json: rows.finish(), is_purgeable }
+    }
+}
