@@ -136,7 +136,8 @@ impl RequestFlags {
     pub fn writes(&self, method: &Method, route: &Route) -> bool {
         match self.bypass {
             Some(Bypass::Mutation | Bypass::Unclassified) => true,
-            Some(Bypass::Method) => !method.is_safe(),
+            // A POST that is too large to hold has not been read, so it may be a mutation or name another method.
+            Some(Bypass::Method | Bypass::Body) => !method.is_safe(),
             _ => !method.is_safe() && !route.reads(method),
         }
     }
@@ -153,9 +154,23 @@ impl Bypass {
     }
 }
 
-/// Rails, Laravel and Symfony take the method of a POST from a `_method` parameter.
+/// Rails, Laravel, Symfony and others take the method of a POST from a `_method` in its query, form or JSON.
 fn names_method(request: &Request, body: &[u8]) -> bool {
-    request.parameters().chain(request.form(body)).any(|(name, _)| name == "_method")
+    let body = graphql::unpacked(request, body).unwrap_or_default();
+    if request.parameters().chain(request.form(&body)).any(|(name, _)| name.eq_ignore_ascii_case("_method")) {
+        return true;
+    }
+    // The text is searched and not parsed, since the origin's parser may accept what ours would not.
+    let mut text = graphql::unescaped(&body);
+    text.retain(|byte| !b" \t\"'".contains(byte));
+    text.make_ascii_lowercase();
+    memchr::memmem::find_iter(&text, "_method").any(|at| {
+        let (before, after) = (&text[..at], &text[at + "_method".len()..]);
+        let is_json_key =
+            matches!(before.trim_ascii_end(), [.., b'{' | b',']) && after.trim_ascii_start().starts_with(b":");
+        let is_part_name = before.ends_with(b"name=") && matches!(after, [b'\r' | b'\n' | b';', ..]);
+        is_json_key || is_part_name
+    })
 }
 
 /// The longest name that DNS allows, with a port.

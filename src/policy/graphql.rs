@@ -7,13 +7,17 @@ use apollo_parser::Parser;
 use apollo_parser::cst::Definition;
 use http::header::{self, HeaderMap};
 use memchr::memmem;
+use percent_encoding::percent_decode_str;
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
 
 use super::{Request, coding, fields};
 
 const DEEPEST: usize = 100;
+/// For the whole request, however many documents it has.
 const MOST_TOKENS: usize = 50_000;
+/// Starting the parser is counted as this many tokens.
+const TOKENS_FOR_A_PARSER: usize = 10;
 const LARGEST_UNPACKED: usize = 256 * 1024;
 
 /// What a request would run, the safest to cache first.
@@ -28,10 +32,89 @@ pub enum Operation {
     Mutation,
 }
 
+/// The work that may still be spent on one request, counted in tokens.
+struct ParseBudget(usize);
+
+impl ParseBudget {
+    /// Returns whether any budget is left afterwards.
+    fn spend(&mut self, tokens: usize) -> bool {
+        self.0 = self.0.saturating_sub(tokens);
+        self.0 > 0
+    }
+}
+
+/// A GraphQL document, reduced to what decides whether it writes.
+enum ParsedDocument {
+    /// The kind and the name of each operation.
+    Operations(Vec<(Operation, Option<String>)>),
+    /// It has a syntax error or is past a limit, so the choice of an operation makes no difference.
+    Unreadable(Operation),
+}
+
+impl ParsedDocument {
+    /// `None` for text that is not meant as GraphQL.
+    fn parse(text: &str, budget: &mut ParseBudget) -> Option<ParsedDocument> {
+        // No operation can do without a selection.
+        if !text.contains('{') {
+            return None;
+        }
+        let unclassified = Some(ParsedDocument::Unreadable(Operation::Unclassified));
+        if !budget.spend(TOKENS_FOR_A_PARSER) {
+            return unclassified;
+        }
+        let tree = Parser::new(text).recursion_limit(DEEPEST).token_limit(budget.0).parse();
+        let is_broken = tree.errors().next().is_some();
+        if !budget.spend(tree.token_limit().high) || (is_broken && may_write(text.as_bytes())) {
+            return unclassified;
+        }
+        if is_broken {
+            let start = text.trim_start_matches(|letter: char| letter.is_whitespace() || letter == '\u{feff}');
+            let seems_meant = ["{", "#", "query", "fragment"].iter().any(|word| start.starts_with(word));
+            return seems_meant.then_some(ParsedDocument::Unreadable(Operation::Invalid));
+        }
+        let operations = tree.document().definitions().filter_map(|definition| {
+            let Definition::OperationDefinition(operation) = definition else { return None };
+            let reads = operation.operation_type().is_none_or(|kind| kind.query_token().is_some());
+            let name = operation.name().map(|name| name.text().to_string());
+            Some((if reads { Operation::Query } else { Operation::Mutation }, name))
+        });
+        Some(ParsedDocument::Operations(operations.collect()))
+    }
+
+    /// What a server would run, given these values of `operationName`.
+    fn operation(&self, names: [&[String]; 2], budget: &mut ParseBudget) -> Operation {
+        let operations = match self {
+            ParsedDocument::Operations(operations) => operations,
+            ParsedDocument::Unreadable(operation) => return *operation,
+        };
+        if !budget.spend(operations.len()) {
+            return Operation::Unclassified;
+        }
+        // Of two names, a server may take one that the document lacks, and fall back on any operation.
+        let named = match names {
+            [[wanted], []] | [[], [wanted]] => {
+                operations.iter().filter(|(_, name)| name.as_ref() == Some(wanted)).map(|(kind, _)| *kind).max()
+            }
+            _ => None,
+        };
+        match (named, &operations[..]) {
+            (Some(kind), _) | (None, &[(kind, _)]) => kind,
+            _ if operations.iter().any(|(kind, _)| *kind == Operation::Mutation) => Operation::Unclassified,
+            _ => Operation::Invalid,
+        }
+    }
+}
+
+/// Fields that only GraphQL clients send, to name a persisted document.
+const PERSISTED_FIELDS: [&str; 7] =
+    ["documentid", "doc_id", "queryid", "operationid", "sha256hash", "queryhash", "query_hash"];
+/// Other APIs use these names too, so they name a persisted document only beside `variables`.
+const ID_FIELDS: [&str; 7] = ["id", "hash", "query_id", "document_id", "operation_id", "docid", "query"];
+
 /// What one request, or one member of a batch, names. Servers differ in which of two values they take.
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Call {
-    documents: Vec<String>,
+    documents: Vec<ParsedDocument>,
     operation_names: Vec<String>,
     /// It has a field that only GraphQL clients send.
     has_graphql_fields: bool,
@@ -40,30 +123,47 @@ struct Call {
 }
 
 impl Call {
+    fn of_fields(
+        fields: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>,
+        budget: &mut ParseBudget,
+    ) -> Call {
+        let mut call = Call::default();
+        fields.into_iter().for_each(|(name, value)| call.add(name.as_ref(), value.into(), budget));
+        call
+    }
+
     /// Some servers read field names without regard to case.
-    fn add(&mut self, name: &str, value: Value) {
-        match (&*name.to_lowercase(), value) {
-            ("query", Value::String(document)) => self.documents.push(document),
+    fn add(&mut self, name: &str, value: Value, budget: &mut ParseBudget) {
+        let name = name.to_lowercase();
+        self.has_graphql_fields |= PERSISTED_FIELDS.contains(&&*name);
+        self.has_id |= ID_FIELDS.contains(&&*name);
+        match (&*name, value) {
+            ("query", Value::String(text)) => self.documents.extend(ParsedDocument::parse(&text, budget)),
             ("operationname", Value::String(name)) if !name.is_empty() => self.operation_names.push(name),
             ("extensions", value) => self.has_graphql_fields |= value.to_string().contains("persistedQuery"),
-            ("documentid" | "doc_id" | "queryid" | "operationid", _) => self.has_graphql_fields = true,
-            ("id", _) => self.has_id = true,
+            // The form of an upload has the whole request as JSON in this field.
+            ("operations", Value::String(json)) if may_hide_write(json.as_bytes()) => {
+                self.documents.push(ParsedDocument::Unreadable(Operation::Unclassified))
+            }
             ("variables", _) => self.has_variables = true,
             _ => {}
         }
     }
 
-    fn with<'a>(mut self, parameters: impl Iterator<Item = (Cow<'a, str>, Cow<'a, str>)>) -> Call {
-        parameters.for_each(|(name, value)| self.add(&name, value.into()));
-        self
-    }
-
+    /// What it would run together with `shared`, the fields that apply to every member of a batch.
     /// `None` if it is no GraphQL at all, such as a search for `{"query": "red shoes"}`.
-    fn operation(&self) -> Option<Operation> {
-        let documents = self.documents.iter().filter_map(|document| classify(document, &self.operation_names));
-        let is_persisted =
-            self.has_graphql_fields || !self.operation_names.is_empty() || (self.has_id && self.has_variables);
-        documents.max().or(is_persisted.then_some(Operation::Unclassified))
+    fn operation(&self, shared: &Call, budget: &mut ParseBudget) -> Option<Operation> {
+        let count = self.documents.len() + shared.documents.len();
+        if count > 0 && !budget.spend(count) {
+            return Some(Operation::Unclassified);
+        }
+        let names = [&self.operation_names[..], &shared.operation_names[..]];
+        let documents = self.documents.iter().chain(&shared.documents);
+        let either = |has: fn(&Call) -> bool| has(self) || has(shared);
+        let is_persisted = either(|call| call.has_graphql_fields || !call.operation_names.is_empty())
+            || (either(|call| call.has_id) && either(|call| call.has_variables));
+        let operation = documents.map(|document| document.operation(names, budget)).max();
+        operation.or(is_persisted.then_some(Operation::Unclassified))
     }
 }
 
@@ -103,77 +203,88 @@ fn may_write(text: &[u8]) -> bool {
     has("{") && (has("mutation") || has("subscription"))
 }
 
-/// `None` for text that is not meant as GraphQL.
-fn classify(document: &str, operation_names: &[String]) -> Option<Operation> {
-    // No operation can do without a selection.
-    if !document.contains('{') {
-        return None;
-    }
-    let tree = Parser::new(document).recursion_limit(DEEPEST).token_limit(MOST_TOKENS).parse();
-    if tree.errors().next().is_some() {
-        let start = document.trim_start_matches(|letter: char| letter.is_whitespace() || letter == '\u{feff}');
-        let seems_meant = ["{", "#", "query", "fragment"].iter().any(|word| start.starts_with(word));
-        let invalid = seems_meant.then_some(Operation::Invalid);
-        return if may_write(document.as_bytes()) { Some(Operation::Unclassified) } else { invalid };
-    }
-    let mut operations = Vec::new();
-    for definition in tree.document().definitions() {
-        if let Definition::OperationDefinition(operation) = definition {
-            let reads = operation.operation_type().is_none_or(|kind| kind.query_token().is_some());
-            let is_named = operation.name().is_some_and(|name| operation_names.iter().any(|it| *it == *name.text()));
-            operations.push((if reads { Operation::Query } else { Operation::Mutation }, is_named));
+/// The text as a lenient JSON parser may read it: without the zero bytes of UTF-16, and with `\u00XX` decoded.
+pub(super) fn unescaped(body: &[u8]) -> Vec<u8> {
+    let mut text = Vec::with_capacity(body.len());
+    for &byte in body.iter().filter(|&&byte| byte != 0) {
+        text.push(byte);
+        if let [.., b'\\', b'u', b'0', b'0', high, low] = text[..]
+            && let Some((high, low)) = char::from(high).to_digit(16).zip(char::from(low).to_digit(16))
+        {
+            text.truncate(text.len() - "\\u0000".len());
+            text.push((high * 16 + low) as u8);
         }
     }
-    let named = operations.iter().filter(|(_, is_named)| *is_named).map(|(kind, _)| *kind).max();
-    Some(match (named, &operations[..]) {
-        // Of two names, a server may take one that the document lacks, and fall back on any operation.
-        (Some(kind), _) if operation_names.len() == 1 => kind,
-        (_, [(kind, _)]) => *kind,
-        _ if operations.iter().any(|(kind, _)| *kind == Operation::Mutation) => Operation::Unclassified,
-        _ => Operation::Invalid,
+    text
+}
+
+/// Whether a body that cannot be read as JSON may have a write or a persisted document in it.
+fn may_hide_write(body: &[u8]) -> bool {
+    let text = unescaped(body);
+    let marks = ["persistedQuery", "\"documentId\"", "\"doc_id\"", "\"variables\""];
+    may_write(&text) || marks.iter().any(|mark| memmem::find(&text, mark.as_bytes()).is_some())
+}
+
+/// Whether the URL has a parameter with one of these lower-case names, in any case and with any escapes.
+/// It allocates nothing, because every hit calls it.
+fn has_parameter(request: &Request, wanted: &[&str]) -> bool {
+    let Some(query) = request.uri.query() else { return false };
+    query.split('&').map(|pair| pair.split_once('=').map_or(pair, |(name, _)| name)).any(|name| {
+        wanted.iter().any(|wanted| percent_decode_str(name).map(|byte| byte.to_ascii_lowercase()).eq(wanted.bytes()))
     })
 }
 
-/// Whether the query of a GET has a GraphQL document, or names a persisted one.
+/// Whether the URL is that of a GraphQL endpoint, has a document, or names a persisted one.
 pub fn may_be_in_url(request: &Request) -> bool {
-    request.uri.query().is_some_and(|query| query.contains("query=") || query.contains("persistedQuery"))
+    is_endpoint(request)
+        || has_parameter(request, &["query", "operationname", "variables", "extensions", "query_id"])
+        || has_parameter(request, &PERSISTED_FIELDS)
+        || request.target().contains("persistedQuery")
 }
 
 /// The write in the query of a GET, if there is one. Servers should refuse that, and not all do.
 /// Other languages use `?query=` too, and a persisted document can only be a query here.
 pub fn in_url(request: &Request) -> Option<Operation> {
-    request.uri.query().filter(|query| query.contains("query="))?;
-    request.parameters().find(|(name, value)| name == "query" && may_write(value.as_bytes()))?;
-    Call::default().with(request.parameters()).operation().filter(|operation| *operation > Operation::Invalid)
+    if !has_parameter(request, &["query"]) {
+        return None;
+    }
+    request.parameters().find(|(name, value)| name.eq_ignore_ascii_case("query") && may_write(value.as_bytes()))?;
+    let budget = &mut ParseBudget(MOST_TOKENS);
+    let operation = Call::of_fields(request.parameters(), budget).operation(&Call::default(), budget);
+    operation.filter(|operation| *operation > Operation::Invalid)
 }
 
 /// What a POST would run; `None` if it is no GraphQL request.
 pub fn in_post(request: &Request, body: &[u8]) -> Option<Operation> {
-    let Some(body) = decoded(&request.headers, body, LARGEST_UNPACKED) else { return Some(Operation::Unclassified) };
-    let mut call = Call::default().with(request.parameters().chain(request.form(&body)));
+    let Some(body) = unpacked(request, body) else { return Some(Operation::Unclassified) };
+    let budget = &mut ParseBudget(MOST_TOKENS);
+    let shared = Call::of_fields(request.parameters().chain(request.form(&body)), budget);
+    // Servers name persisted documents in many ways, so at an endpoint whatever is not recognised may be a write.
+    let unrecognised = is_endpoint(request).then_some(Operation::Unclassified);
     if let Some(batch) = one_or_batch::<Fields>(&body).filter(|batch| !batch.is_empty()) {
-        let member = |Fields(fields)| {
-            let mut call = call.clone();
-            fields.into_iter().for_each(|(name, value)| call.add(&name, value));
-            call.operation()
-        };
+        let member = |Fields(fields)| Call::of_fields(fields, budget).operation(&shared, budget).or(unrecognised);
         return batch.into_iter().filter_map(member).max();
     }
+    let mut call = Call::default();
+    let is_form = request.form(&body).next().is_some() && !matches!(body.trim_ascii_start(), [b'{' | b'[', ..]);
     if fields::has_type(&request.headers, "application/graphql") {
-        call.documents.push(String::from_utf8_lossy(&body).into());
-        return call.operation();
+        call.documents.extend(ParsedDocument::parse(&String::from_utf8_lossy(&body), budget));
+    } else if !is_form && !body.is_empty() && (unrecognised.is_some() || may_hide_write(&body)) {
+        // An upload in several parts, or JSON that is broken, too deep or in UTF-16.
+        call.documents.push(ParsedDocument::Unreadable(Operation::Unclassified));
     }
-    // An upload in several parts, or JSON that is broken, too deep or in UTF-16.
-    let text: Vec<u8> = body.iter().copied().filter(|&byte| byte != 0).collect();
-    let hidden =
-        request.form(&body).next().is_none() && (may_write(&text) || (is_endpoint(request) && !text.is_empty()));
-    call.operation().max(hidden.then_some(if may_write(&text) { Operation::Unclassified } else { Operation::Invalid }))
+    call.operation(&shared, budget).or(unrecognised)
 }
 
-/// Whether the path or the type says GraphQL, for a body that cannot be read.
+/// Whether the path or the type says GraphQL.
 pub fn is_endpoint(request: &Request) -> bool {
-    let path = request.uri.path().to_ascii_lowercase();
+    let path = percent_decode_str(request.uri.path()).decode_utf8_lossy().to_ascii_lowercase();
     path.contains("graphql") || path.contains("gql") || fields::has_type(&request.headers, "application/graphql")
+}
+
+/// The body of a request without its content coding; `None` if it cannot be unpacked within the limit.
+pub(super) fn unpacked<'a>(request: &Request, body: &'a [u8]) -> Option<Cow<'a, [u8]>> {
+    decoded(&request.headers, body, LARGEST_UNPACKED)
 }
 
 /// A body without its content coding; `None` if that is not gzip, or it unpacks to more than `limit`.

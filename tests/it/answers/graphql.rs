@@ -6,6 +6,7 @@ use super::*;
 use crate::purge::purge;
 
 const ROUTE: &str = "routes: [{path: /graphql, cache_methods: [GET, POST], ttl: 60s}]";
+const EVERY_PATH: &str = "defaults: {cache_methods: [GET, POST], ttl: 60s}";
 
 fn post(node: &Node, body: &Json) -> Request {
     node.request("POST", "/graphql").json(body)
@@ -24,6 +25,8 @@ fn mutation_runs_once_for_each_request_and_purges_the_queries() {
         json!({"query": both, "operationName": "Add"}),
         json!([{"query": "{ n }"}, {"query": "mutation { add }"}]),
         json!({"extensions": {"persistedQuery": {"version": 1, "sha256Hash": "ab"}}}),
+        json!({"id": "abc123"}),
+        json!({"query": "9f86d081884c"}),
         json!({"query": "mutation { add }", "variables": {"file": "x".repeat(70_000)}}),
     ];
     let query = json!({"query": both, "operationName": "Read"});
@@ -72,13 +75,55 @@ fn post_that_names_another_method_is_a_write() {
 }
 
 #[test]
+fn method_is_also_found_in_json_and_in_a_form_of_several_parts() {
+    let origin = Origin::start(counting);
+    let node = Node::start(&origin, EVERY_PATH);
+    let part = |name: &str| format!("--b\r\nContent-Disposition: form-data; name={name}\r\n\r\nDELETE\r\n--b--\r\n");
+    for (content_type, body, is_write) in [
+        ("application/json", r#"{"_method": "DELETE"}"#, true),
+        ("application/json", "{\"a\": NaN,\n \"\\u005fMETHOD\"\n: \"PUT\"}", true),
+        ("multipart/form-data; boundary=b", &part("\"_method\""), true),
+        ("multipart/form-data; boundary=b", &part("_method"), true),
+        ("multipart/form-data; boundary=b", &part("payment_method"), false),
+        ("application/json", r#"{"payment_method": "card", "fields": ["a", "_method"]}"#, false),
+    ] {
+        let before = node.get("/api").text();
+        let request = node.request("POST", "/api").header("Content-Type", content_type).body(body);
+        assert_eq!(request.send().text() != request.send().text(), is_write, "{body}");
+        assert_eq!(node.get("/api").text() != before, is_write, "{body}");
+    }
+}
+
+#[test]
+fn post_that_is_too_large_to_read_purges_at_any_path() {
+    let origin = Origin::start(counting);
+    let node = Node::start(&origin, EVERY_PATH);
+    let query = node.request("POST", "/api").json(&json!({"query": "{ n }"}));
+    assert!(query.send().is_stored());
+
+    node.request("POST", "/api").json(&json!({"a": "x".repeat(70_000), "query": "mutation { add }"})).send();
+    assert!(query.send().is_stored());
+}
+
+#[test]
 fn search_that_only_looks_like_graphql_is_still_cached() {
     let origin = Origin::start(counting);
-    let node = Node::start(&origin, ROUTE);
+    let node = Node::start(&origin, EVERY_PATH);
     for search in [json!({"query": "mutation testing"}), json!({"query": {"match": {"title": "subscription"}}})] {
-        assert!(post(&node, &search).send().is_stored() && post(&node, &search).send().is_hit(), "{search}");
+        let request = node.request("POST", "/search").json(&search);
+        assert!(request.send().is_stored() && request.send().is_hit(), "{search}");
     }
     assert_eq!(post(&node, &json!({"query": "{ broken"})).send().detail(), Some("syntax"));
+}
+
+#[test]
+fn errors_of_a_persisted_get_are_not_stored() {
+    let origin = Origin::start(|_| Reply::ok().body(r#"{"errors": [{"message": "down"}]}"#));
+    let node = Node::start(&origin, EVERY_PATH);
+    for target in ["/graphql?id=1", "/graphql/Likes", "/api?documentId=1", "/api?id=1&variables=", "/api?%51uery=a"] {
+        assert!(!node.get(target).is_stored() && !node.get(target).is_hit(), "{target}");
+    }
+    assert!(node.get("/builds?id=1").is_stored());
 }
 
 #[test]
