@@ -104,27 +104,42 @@ fn by_pattern(name: &str) -> Known {
         _ if speaks_of_secret(name) => Known::Secret,
         _ if speaks_of_identity(name) => Known::Identity,
         _ if starts_with_any(&TRACE_PREFIXES) => Known::Trace,
+        _ if is_id_of_a_party(name) => Known::Identity,
         _ => Known::Unknown,
     }
 }
 
+/// The words of a name, without digits. Each comes as it is written, and again without a trailing `id` or `s`.
 fn words(name: &str) -> impl Iterator<Item = &str> {
-    name.split(['-', '_', '.'])
+    let words = name.split(|letter: char| !letter.is_ascii_alphabetic());
+    words.flat_map(|word| std::iter::once(word).chain(word.strip_suffix("id").or(word.strip_suffix('s'))))
+}
+
+/// Whether the name has `part` anywhere but at the start of one of the `ordinary` words.
+fn has_part(name: &str, part: &str, ordinary: &[&str]) -> bool {
+    name.contains(part)
+        && name.match_indices(part).any(|(at, _)| !ordinary.iter().any(|word| name[at..].starts_with(word)))
 }
 
 /// `name` is the lower-case name of a header, a cookie or a query parameter.
 #[rustfmt::skip]
 pub fn speaks_of_secret(name: &str) -> bool {
     static PARTS: LazyLock<AhoCorasick> = LazyLock::new(|| searcher(&[
-        "token", "secret", "passw", "passphrase", "passcode", "signature", "sess", "credential", "authoriz", "authoris",
-        "authent", "bearer", "jwt", "csrf", "xsrf", "cookie", "hmac", "assertion", "ticket",
+        "token", "secret", "passw", "passphrase", "passcode", "passport", "signature", "sess", "credential", "authoriz",
+        "authoris", "bearer", "csrf", "xsrf", "cookie", "hmac", "assertion", "ticket", "accesscode", "licens", "licenc",
+        // Formats and protocols of credentials.
+        "jwt", "jws", "jwe", "paseto", "macaroon", "wsse", "oidc", "openid", "saml", "kerberos", "spnego", "ntlm",
+        // Proofs that an app or a person sent the request.
+        "appcheck", "app-check", "attest", "captcha", "initdata", "init-data",
     ]));
-    PARTS.is_match(name) || words(name).any(|word| {
-        matches!(word, "keys" | "keyid" | "sig" | "sign" | "sid" | "otp" | "totp" | "pin" | "pwd" | "pass" | "dpop"
-            | "saml" | "sso" | "authn" | "authz")
-            || word.ends_with("key")
-            || word.ends_with("auth")
-    })
+    PARTS.is_match(name)
+        || has_part(name, "auth", &["author"])
+        || has_part(name, "key", &["keyword", "keyboard"])
+        || words(name).any(|word| match word {
+            "access" => !name.starts_with("access-control-"),
+            _ => matches!(word, "sig" | "sign" | "sid" | "otp" | "totp" | "mfa" | "pin" | "pw" | "pwd" | "pass" | "psk"
+                | "pat" | "cred" | "dpop" | "sso"),
+        })
 }
 
 #[rustfmt::skip]
@@ -132,14 +147,36 @@ fn speaks_of_identity(name: &str) -> bool {
     static PARTS: LazyLock<AhoCorasick> = LazyLock::new(|| searcher(&[
         "user", "consumer", "tenant", "account", "customer", "principal", "identity", "email", "member", "organi",
         "workspace", "subscri", "impersonat", "entitlement", "permission", "cert", "client", "claim", "spiffe", "behalf",
+        // What single sign-on proxies say of a person.
+        "remote-name", "forwarded-name", "displayname", "display-name", "givenname", "given-name", "surname", "nickname",
+        "eduperson", "affiliation",
     ]));
-    PARTS.is_match(name) || words(name).any(|word| {
-        let stem = word.strip_suffix("id").or(word.strip_suffix('s')).unwrap_or(word);
-        matches!(word, "uid" | "mtls") || matches!(stem,
-            "org" | "role" | "group" | "scope" | "subject" | "sub" | "team" | "project" | "company" | "owner" | "caller"
-            | "actor" | "login" | "dn" | "realm" | "partner" | "merchant" | "profile" | "admin" | "employee" | "person"
-            | "sudo")
+    let is_about_tls = || words(name).any(|word| matches!(word, "ssl" | "tls"));
+    PARTS.is_match(name) || words(name).any(|word| match word {
+        // Parts of a caller's certificate. CDNs use some of these words for other things.
+        "fingerprint" | "thumbprint" | "issuer" | "cn" | "san" | "sha" | "verify" => is_about_tls(),
+        _ => matches!(word,
+            "uid" | "mtls" | "org" | "role" | "group" | "scope" | "subject" | "sub" | "team" | "project" | "company"
+            | "owner" | "caller" | "actor" | "login" | "dn" | "realm" | "partner" | "merchant" | "profile" | "admin"
+            | "employee" | "person" | "sudo" | "mail" | "upn" | "eppn" | "shib" | "mellon" | "msisdn" | "imsi" | "imei"
+            | "phone" | "serial" | "shop" | "store" | "seller" | "vendor" | "buyer" | "staff" | "student" | "patient"),
     })
+}
+
+/// Whether the name ends in `id`, as `X-App-Id` does. Such an id is taken to say who is asking, unless the name
+/// shows that it belongs to one request or to the infrastructure.
+#[rustfmt::skip]
+fn is_id_of_a_party(name: &str) -> bool {
+    static OTHER_IDS: LazyLock<AhoCorasick> = LazyLock::new(|| searcher(&[
+        "req", "trac", "span", "parent", "correl", "transaction", "txn", "tx-id", "txid", "message", "msg", "event",
+        "flow", "unique", "operation", "invocation", "execution", "activity", "interaction", "call-id", "log-id", "logid",
+        "debug", "connection", "conn-id", "stream", "server", "node", "instance", "shard", "edge", "cdn", "proxy",
+        "cache", "deploy", "build", "release", "akamai", "fastly", "cloudfront", "vercel", "azure", "amzn", "apigateway",
+        // Words that only happen to end in these letters.
+        "android", "valid", "grid", "hybrid",
+    ]));
+    let name = name.trim_end_matches(|letter: char| !letter.is_ascii_alphabetic());
+    (name.ends_with("id") || name.ends_with("ids")) && !OTHER_IDS.is_match(name)
 }
 
 fn searcher(parts: &[&str]) -> AhoCorasick {

@@ -29,6 +29,31 @@ fn name_decides_the_class() {
 }
 
 #[test]
+fn digits_endings_and_joined_words_do_not_hide_what_a_name_says() {
+    let route = route();
+    let secrets = "X-Api-Key2 apikey2 X-ApiKeyId X-AuthId X-Auth0-Id X-OAuth2 X-Authcode X-WSSE X-Access X-Access-Code
+        X-License X-OIDC-Data OIDC-ID X-Firebase-AppCheck X-Telegram-Init-Data X-Jws X-Macaroon X-Passport X-PAT
+        X-Creds X-Sig2 X-Author-Auth";
+    assert_class(&route, HeaderClass::Credential, secrets);
+    let identities = "X-App-Id X-AppId X-Shop-Id X-Clinic-UUID X-Site-Id2 X-Org2 eppn X-Remote-Name Remote-Name X-Mail
+        X-UPN X-SSL-Serial X-SSL-Fingerprint X-MSISDN";
+    assert_class(&route, HeaderClass::Identity, identities);
+}
+
+#[test]
+fn browsers_tracers_and_cdns_do_not_say_who_is_asking() {
+    let route = route();
+    let harmless = "Sec-Fetch-Storage-Access X-Datadog-Parent-Id X-NewRelic-ID X-Envoy-Peer-Metadata-Id l5d-remote-ip
+        Amz-Sdk-Invocation-Id X-Amz-Cf-Id X-Azure-FDID Fastly-SSL";
+    assert_class(&route, HeaderClass::Harmless, harmless);
+    let unknown =
+        "Access-Control-Request-Method Last-Event-ID X-Unique-ID X-NF-Request-ID X-Transaction-Id CDN-ServerId
+        X-Deployment-Id X-App-Version X-Keywords X-Forwarded-Authority X-Path X-SSL-Cipher X-Remote-Addr X-Is-Android
+        CloudFront-Viewer-JA3-Fingerprint CloudFront-Viewer-TLS CloudFront-Viewer-Country Next-Router-State-Tree";
+    assert_class(&route, HeaderClass::Unknown, unknown);
+}
+
+#[test]
 fn wildcard_ignores_only_unknown_headers() {
     let mut route = route();
     route.key.ignore_headers = header_list(&["X-*", "X-Routing-Key", "Origin"]);
