@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use http::header;
+use percent_encoding::percent_decode;
 
 use super::{Audience, CredentialMode, HeaderClass, Read, Request, Route, Vary, key};
 
@@ -21,9 +22,36 @@ pub fn of(read: &Read, route: &Route, vary: &Vary, audience: &Audience) -> Optio
         HeaderClass::Harmless | HeaderClass::Forwarding => false,
     };
     let values = headers.iter().filter(|(name, _)| is_keyed(name)).map(|(_, value)| value.as_bytes());
-    let cookies = key::keyed_cookies(route, headers).into_iter().map(|cookie| cookie.0);
-    let texts = values.chain(cookies).chain([read.request.target().as_bytes(), &read.body]);
-    texts.flat_map(jwt_ends).chain(signed_url_end(&read.request)).min()
+    let cookies = key::keyed_cookies(route, headers);
+    // A long session is cut into cookies named `name.0`, `name.1` and so on, and a cut may fall inside its token.
+    let chunks = cookies.iter().filter(|cookie| cookie.name().ends_with(|last: char| last.is_ascii_digit()));
+    let joined = chunks.filter_map(|cookie| cookie.value()).collect::<Vec<_>>().concat();
+    let texts = values.chain(cookies.iter().map(|cookie| cookie.0));
+    let texts = texts.chain([&joined, read.request.target().as_bytes(), &read.body]);
+    let ends = texts.flat_map(|text| jwt_ends(text).chain(wrapped_jwt_end(text)));
+    ends.chain(signed_url_end(&read.request)).min()
+}
+
+/// The earliest `exp` of the JWTs that lie inside one layer of base64, as in Basic credentials and Supabase's cookie.
+/// Each byte is decoded four times at most.
+fn wrapped_jwt_end(text: &[u8]) -> Option<SystemTime> {
+    /// The length in base64 of the shortest JWT that has an `exp`.
+    const SHORTEST: usize = 20;
+    let url_safe = percent_decode(text).map(|byte| match byte {
+        b'+' => b'-',
+        b'/' => b'_',
+        _ => byte,
+    });
+    let text: Vec<u8> = url_safe.collect();
+    let runs = text.split(|byte| !byte.is_ascii_alphanumeric() && !b"-_".contains(byte));
+    // A prefix such as `base64-` is made of the same letters, so the data may begin at any place in a group of four.
+    let starts = runs.filter(|run| run.len() >= SHORTEST).flat_map(|run| (0..4).map(move |skipped| &run[skipped..]));
+    let end_in = |run: &[u8]| {
+        // The last group may be incomplete. It holds the end of the signature at most, which is not needed.
+        let decoded = URL_SAFE_NO_PAD.decode(&run[..run.len() / 4 * 4]).ok()?;
+        jwt_ends(&decoded).min()
+    };
+    starts.filter_map(end_in).min()
 }
 
 fn from_unix(seconds: f64) -> Option<SystemTime> {
@@ -79,6 +107,21 @@ mod tests {
             }
         }
         assert_eq!(jwt_ends(b"www.example.eu/e.e30.e").count(), 0);
+    }
+
+    #[test]
+    fn jwt_is_found_inside_one_layer_of_base64() {
+        use base64::engine::general_purpose::STANDARD;
+        let jwt = format!("e30.{}.sig", URL_SAFE_NO_PAD.encode(r#"{"exp":1700}"#));
+        for user in ["", "u", "??>", "~~~~~", "ann?>>"] {
+            let (basic, session) = (STANDARD.encode(format!("{user}:{jwt}")), format!(r#"{{"{user}":"{jwt}"}}"#));
+            let escaped = basic.replace('+', "%2B").replace('/', "%2F").replace('=', "%3D");
+            let supabase = format!("sb-auth-token=base64-{}", URL_SAFE_NO_PAD.encode(session));
+            for text in [format!("Basic {basic}"), format!("/a/b?t={escaped}&c"), supabase] {
+                assert_eq!(wrapped_jwt_end(text.as_bytes()).map(seconds), Some(1700), "{text}");
+            }
+        }
+        assert_eq!(wrapped_jwt_end(STANDARD.encode(STANDARD.encode(jwt)).as_bytes()), None);
     }
 
     #[test]

@@ -23,7 +23,12 @@ fn expired_token_gets_neither_a_fresh_nor_a_stale_copy() {
     let jwt =
         [r#"{"alg":"HS256"}"#, &format!(r#"{{"exp":{end}}}"#), "x"].map(|part| URL_SAFE_NO_PAD.encode(part)).join(".");
     let (bearer, cookie) = (format!("Bearer {jwt}"), format!("token={jwt}"));
-    let requests: [(&str, Fields, u16); 5] = [
+    let basic = format!("Basic {}", URL_SAFE_NO_PAD.encode(format!("ann:{jwt}")));
+    let session = URL_SAFE_NO_PAD.encode(format!(r#"{{"access_token":"{jwt}"}}"#));
+    let chunks = format!("sb-auth-token.0=base64-{}; sb-auth-token.1={}", &session[..61], &session[61..]);
+    let requests: [(&str, Fields, u16); 7] = [
+        ("/basic", &[("Authorization", &basic)], 401),
+        ("/chunks", &[("Cookie", &chunks)], 401),
         ("/header", &[("Authorization", &bearer)], 401),
         ("/failing", &[("Authorization", &bearer)], 503),
         ("/cookie", &[("Cookie", &cookie)], 401),
