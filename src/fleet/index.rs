@@ -68,7 +68,7 @@ impl EntryIndex {
     pub async fn visit(&self, selectors: &[Selector], search: Search, mut visit: impl FnMut(Summary)) -> Result<()> {
         let scans_all = selectors.iter().any(|selector| match selector {
             Selector::Prefix { .. } | Selector::Everything => true,
-            Selector::Url { target, .. } => search == Search::Complete && target.contains('&'),
+            Selector::Url { target, .. } => search == Search::Complete && Selector::has_other_spellings(target),
             Selector::UrlAndQueries { .. } | Selector::LongUrl { .. } => search == Search::Complete,
             Selector::Tag(_) | Selector::AllTags(_) => false,
         });

@@ -153,8 +153,11 @@ impl PurgeTable {
             usize::from(grown.contains(&true))
         };
         let growth = match &purge.selector {
-            Selector::Url { host, target } => on_host(host, &|host| one(Name::Url(host, &SortedTarget::new(target)))),
-            Selector::UrlAndQueries { host, target } => match SortedTarget::new(target) {
+            Selector::Url { host, target } => {
+                let target = Selector::compared_target(target);
+                on_host(host, &|host| one(Name::Url(host, &SortedTarget::new(&target))))
+            }
+            Selector::UrlAndQueries { host, target } => match SortedTarget::new(&Selector::compared_target(target)) {
                 SortedTarget { path, parameters } if parameters.is_empty() => {
                     on_host(host, &|host| one(Name::Path(host, path)))
                 }
@@ -168,6 +171,7 @@ impl PurgeTable {
                 growth
             }
             Selector::Prefix { host, target } => {
+                let target = Selector::compared_target(target);
                 let growth = on_host(host, &|host| one(Name::Prefix(host, target.as_bytes())));
                 generation.prefix_lengths.insert(target.len());
                 growth
@@ -210,7 +214,7 @@ impl PurgeTable {
             descriptor.tags.iter().for_each(|tag| add(Name::Tag(tag)));
         }
         if generation.has_urls {
-            let target = Selector::plain_target(descriptor.target);
+            let target = Selector::compared_target(Selector::plain_target(descriptor.target));
             let sorted = SortedTarget::new(&target);
             let is_long = generation.has_long_urls && target.len() > Selector::LONGEST_WRITTEN;
             let digest = is_long.then(|| sorted.digest());

@@ -98,7 +98,8 @@ impl Selector {
     /// What a write to this URL purges. It never selects every host, whatever the client sent as its own.
     pub fn written(host: &str, target: &str) -> Selector {
         let (host, target) = (Selector::client_host(host), Selector::plain_target(target));
-        let sorted = SortedTarget::new(&target);
+        let compared = Selector::compared_target(&*target);
+        let sorted = SortedTarget::new(&compared);
         if target.len() > Selector::LONGEST_WRITTEN {
             let start = target[..target.floor_char_boundary(Selector::LONGEST_WRITTEN)].into();
             Selector::LongUrl { host, start, digest: sorted.digest() }
@@ -125,6 +126,22 @@ impl Selector {
         percent_decode_str(target).decode_utf8_lossy()
     }
 
+    /// A plain target as purges compare it: in its query, a space and a `+` are the same.
+    /// Keys and records in Redis keep the two apart, because nodes of format 1 must find and read them.
+    pub fn compared_target<'a>(plain_target: impl Into<Cow<'a, str>>) -> Cow<'a, str> {
+        let target = plain_target.into();
+        match target.split_once('?') {
+            Some((path, query)) if query.contains(' ') => format!("{path}?{}", query.replace(' ', "+")).into(),
+            _ => target,
+        }
+    }
+
+    /// Whether a URL that matches this one may lie under other keys in Redis, because its query has several
+    /// parameters or a space.
+    pub fn has_other_spellings(plain_target: &str) -> bool {
+        plain_target.split_once('?').is_some_and(|(_, query)| query.contains(['&', '+', ' ']))
+    }
+
     /// Shared by all entries of a target, whatever their host or variant.
     pub fn place(plain_target: &str) -> u64 {
         Id::of(&[plain_target.as_bytes()]).bits()
@@ -136,14 +153,16 @@ impl Selector {
                 || descriptor.host.is_empty()
                 || [descriptor.host, descriptor.forwarded_host].iter().any(|own| Selector::plain_host(own) == host)
         };
-        let own = || Selector::plain_target(descriptor.target);
+        let own = || Selector::compared_target(Selector::plain_target(descriptor.target));
         match self {
-            Selector::Url { host, target } => on(host) && SortedTarget::new(&own()) == SortedTarget::new(target),
+            Selector::Url { host, target } => {
+                on(host) && SortedTarget::new(&own()) == SortedTarget::new(&Selector::compared_target(target))
+            }
             Selector::UrlAndQueries { host, target } => {
-                on(host) && SortedTarget::new(&own()).adds_to(&SortedTarget::new(target))
+                on(host) && SortedTarget::new(&own()).adds_to(&SortedTarget::new(&Selector::compared_target(target)))
             }
             Selector::LongUrl { host, digest, .. } => on(host) && SortedTarget::new(&own()).digest() == *digest,
-            Selector::Prefix { host, target } => on(host) && own().starts_with(target),
+            Selector::Prefix { host, target } => on(host) && own().starts_with(&*Selector::compared_target(target)),
             Selector::Tag(tag) => descriptor.tags.contains(&&**tag),
             Selector::AllTags(tags) => tags.iter().all(|tag| descriptor.tags.contains(&&**tag)),
             Selector::Everything => true,

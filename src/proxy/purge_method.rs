@@ -24,8 +24,11 @@ const SELECTING: [&str; 10] = [
     "x-purge-regex",
 ];
 
+/// Plugins for Varnish and CDNs use many names, such as SOFTPURGE, PURGEKEYS, FULLBAN and URIBAN.
 pub fn is_purge(method: &Method) -> bool {
-    ["PURGE", "BAN", "PURGEKEYS", "PURGETAGS"].iter().any(|name| name.eq_ignore_ascii_case(method.as_str()))
+    let name = method.as_str().as_bytes();
+    let has = |word: &str| name.windows(word.len()).any(|part| part.eq_ignore_ascii_case(word.as_bytes()));
+    has("PURGE") || has("BAN") || name.eq_ignore_ascii_case(b"REFRESH")
 }
 
 /// What such a request purges if its sender is allowed to; `None` unless it is the PURGE of one URL.

@@ -15,7 +15,8 @@ fn the_table_agrees_with_matching_each_purge_in_turn() {
     let (hosts, tags) = (["", "a", "A:80", "b"], ["t", "t/1", "中文", "{a}*"]);
     let long = ["a=1&b=2", "b=2&a=1", "a=1&b=3"].map(|query| format!("/{}?{query}", "x".repeat(1100)));
     let short = ["/", "/x", "/%78", "/x/1", "/x?q", "/x?q&r=1", "/x?r=1&q", "/x?q&r=2", "/x?r=1&s&q", "/y"];
-    let targets: Vec<_> = short.into_iter().chain(long.iter().map(String::as_str)).collect();
+    let spaced = ["/x?q=a+b", "/x?q=a%20b", "/x?q=a%20b&r=1"];
+    let targets: Vec<_> = short.into_iter().chain(spaced).chain(long.iter().map(String::as_str)).collect();
     for _ in 0..1000 {
         let mut marks = PurgeTable::new(4);
         let mut log = Vec::new();

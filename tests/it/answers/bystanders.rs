@@ -104,7 +104,7 @@ fn purge_from_a_stranger_is_refused_and_never_forwarded() {
         "",
         |origin, nodes| {
             warm(nodes, &["/post"]);
-            for method in ["PURGE", "BAN", "PURGEKEYS", "purge"] {
+            for method in ["PURGE", "BAN", "PURGEKEYS", "purge", "SOFTPURGE", "FULLBAN", "URIBAN", "REFRESH"] {
                 let response = nodes[0].request(method, "/post").send();
                 assert!(response.status == 403 && response.text().contains("purge_requests.allow"), "{response:?}");
             }

@@ -62,6 +62,29 @@ fn purge_of_a_url_covers_every_order_of_its_parameters() {
 }
 
 #[test]
+fn space_in_a_query_is_purged_in_either_spelling() {
+    let long = |space: &str| format!("/long?q=a{space}b{}", "x".repeat(2000));
+    let targets = ["/s?q=a+b+c", "/s?q=a%20b%20c", "/s?q=a+b%20c", "/s?q=abc", "/a+b", "/a%20b", &long("%20")];
+    alone_and_in_a_fleet(origin, "", |origin, nodes| {
+        for url in &targets[..2] {
+            for body in [json!({"urls": [url]}), json!({"prefixes": [url.trim_end_matches('c')]})] {
+                let action = || {
+                    let mut dry_run = body.clone();
+                    dry_run["dry_run"] = true.into();
+                    assert_eq!(purge(&nodes[0], dry_run)["entries"], 3, "{body}");
+                    purge(&nodes[0], body.clone());
+                };
+                assert_eq!(refetched(origin, nodes, &targets, action), targets[..3], "{body}");
+            }
+        }
+        assert_eq!(refetched(origin, nodes, &targets, || write(&nodes[0], "/s?q=a%20b+c")), targets[..3]);
+        assert_eq!(refetched(origin, nodes, &targets, || write(&nodes[0], &long("+"))), targets[6..]);
+        // In a path, a `+` is no space.
+        assert_eq!(refetched(origin, nodes, &targets, || drop(purge(&nodes[0], json!({"urls": ["/a+b"]})))), ["/a+b"]);
+    });
+}
+
+#[test]
 fn post_to_an_uncached_route_is_a_write_where_the_defaults_cache_posts() {
     let yaml = "
         defaults: {cache_methods: [GET, POST], tags: [all]}
