@@ -18,6 +18,7 @@ mod flags;
 mod freshness;
 pub mod graphql;
 mod header_table;
+pub mod host;
 mod id;
 mod job;
 mod key;

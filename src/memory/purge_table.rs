@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use foldhash::quality::RandomState;
 use smallvec::SmallVec;
 
-use crate::policy::{Descriptor, Id, Purge, Selector, SortedTarget, Time, Verdict};
+use crate::policy::{Descriptor, Id, Purge, Selector, SortedTarget, Time, Verdict, host};
 
 /// Soft purges of one thing that are this close together are kept as one, with the time of the first.
 const SAME_MOMENT: Duration = Duration::from_millis(100);
@@ -218,8 +218,7 @@ impl PurgeTable {
             let sorted = SortedTarget::new(&target);
             let is_long = generation.has_long_urls && target.len() > Selector::LONGEST_WRITTEN;
             let digest = is_long.then(|| sorted.digest());
-            let (own, forwarded) =
-                (Selector::plain_host(descriptor.host), Selector::plain_host(descriptor.forwarded_host));
+            let (own, forwarded) = (host::normalized(descriptor.host), host::normalized(descriptor.forwarded_host));
             let named = [Host::Named(""), Host::Named(&own), Host::Named(&forwarded)];
             let hosts =
                 if own.is_empty() { &[Host::Whichever] } else { &named[..2 + usize::from(!forwarded.is_empty())] };

@@ -8,9 +8,9 @@ use std::str::FromStr;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
-use super::{Descriptor, Id, Time};
+use super::{Descriptor, Id, Time, host};
 
-/// Hosts and targets are held as [`Selector::plain_host`] and [`Selector::plain_target`] spell them.
+/// Hosts and targets are held as [`host::normalized`] and [`Selector::plain_target`] spell them.
 /// An empty host is every host.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Selector {
@@ -88,11 +88,11 @@ impl Selector {
     const MOST_WRITTEN_PARAMETERS: usize = 16;
 
     pub fn url(host: &str, target: &str) -> Selector {
-        Selector::Url { host: Selector::plain_host(host).into(), target: Selector::plain_target(target).into() }
+        Selector::Url { host: host::normalized(host).into(), target: Selector::plain_target(target).into() }
     }
 
     pub fn prefix(host: &str, target: &str) -> Selector {
-        Selector::Prefix { host: Selector::plain_host(host).into(), target: Selector::plain_target(target).into() }
+        Selector::Prefix { host: host::normalized(host).into(), target: Selector::plain_target(target).into() }
     }
 
     /// What a write to this URL purges. It never selects every host, whatever the client sent as its own.
@@ -110,16 +110,9 @@ impl Selector {
         }
     }
 
-    /// Keys hold a host as it was sent. A purge reaches all its spellings.
-    pub fn plain_host(host: &str) -> Cow<'_, str> {
-        let name = host.strip_suffix(":80").or(host.strip_suffix(":443"));
-        let host = name.filter(|name| !name.is_empty()).unwrap_or(host);
-        if host.bytes().any(|byte| byte.is_ascii_uppercase()) { host.to_ascii_lowercase().into() } else { host.into() }
-    }
-
     /// No Host header can hold a space, so a client that names no host reaches only the entries that have none.
     fn client_host(host: &str) -> String {
-        if host.is_empty() { "no host".into() } else { Selector::plain_host(host).into() }
+        if host.is_empty() { "no host".into() } else { host::normalized(host).into() }
     }
 
     pub fn plain_target(target: &str) -> Cow<'_, str> {
@@ -151,7 +144,7 @@ impl Selector {
         let on = |host: &str| {
             host.is_empty()
                 || descriptor.host.is_empty()
-                || [descriptor.host, descriptor.forwarded_host].iter().any(|own| Selector::plain_host(own) == host)
+                || [descriptor.host, descriptor.forwarded_host].iter().any(|own| host::normalized(own) == host)
         };
         let own = || Selector::compared_target(Selector::plain_target(descriptor.target));
         match self {

@@ -26,16 +26,6 @@ pub struct Matched<'a> {
     params: matchit::Params<'a, 'a>,
 }
 
-/// The host without its port, as routes name it.
-fn host_name(host: &str) -> Cow<'_, str> {
-    let name = host
-        .rsplit_once(':')
-        .filter(|(_, port)| !port.contains(']'))
-        .map_or(host, |(name, _)| name)
-        .trim_end_matches('.');
-    if name.bytes().any(|byte| byte.is_ascii_uppercase()) { name.to_ascii_lowercase().into() } else { name.into() }
-}
-
 fn without_trailing_slash(path: &str) -> &str {
     path.strip_suffix('/').filter(|rest| !rest.is_empty()).unwrap_or(path)
 }
@@ -58,7 +48,7 @@ impl Router {
 
     fn paths_for(&mut self, route: &RoutePattern) -> &mut matchit::Router<usize> {
         match route.host {
-            Some(host) => self.by_host.entry(host_name(host).into()).or_default(),
+            Some(host) => self.by_host.entry(super::host::name(host).into()).or_default(),
             None => self.any_host.get_or_insert_default(),
         }
     }
@@ -85,7 +75,7 @@ impl Router {
 
     /// `path` comes from [`Router::plain`]. Routes that name the host go before those that do not.
     pub fn find<'a>(&'a self, host: &str, path: &'a str) -> Matched<'a> {
-        let for_host = if self.by_host.is_empty() { None } else { self.by_host.get(&*host_name(host)) };
+        let for_host = if self.by_host.is_empty() { None } else { self.by_host.get(&*super::host::name(host)) };
         match [for_host, self.any_host.as_ref()].into_iter().flatten().find_map(|paths| paths.at(path).ok()) {
             Some(found) => Matched { index: *found.value, params: found.params },
             None => Matched { index: 0, params: matchit::Params::new() },

@@ -7,7 +7,7 @@ use http::header::{self, HeaderMap};
 
 use crate::fill::LiveConfig;
 use crate::policy::sql::FoldedTags;
-use crate::policy::{Purge, Request, Route, Selector, Url, fields, tags};
+use crate::policy::{Purge, Request, Route, Selector, Url, fields, host, tags};
 
 /// What is kept of a write while the origin handles it.
 pub struct Write {
@@ -33,8 +33,7 @@ impl Write {
         let named = [header::LOCATION, header::CONTENT_LOCATION].into_iter().filter_map(|name| {
             let reference = str::from_utf8(fields::bytes(response, name)?).ok()?;
             let url: Url = url::Url::parse(&own.to_string()).ok()?.join(reference).ok()?.as_str().parse().ok()?;
-            (Selector::plain_host(&url.host) == Selector::plain_host(&own.host) && url.target != own.target)
-                .then_some(url)
+            (host::normalized(&url.host) == host::normalized(&own.host) && url.target != own.target).then_some(url)
         });
         let mut urls: Vec<_> = named.collect();
         urls.insert(0, own);
