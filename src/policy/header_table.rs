@@ -164,14 +164,15 @@ fn speaks_of_identity(name: &str) -> bool {
 }
 
 /// Whether the name ends in `id`, as `X-App-Id` does. Such an id is taken to say who is asking, unless the name
-/// shows that it belongs to one request or to the infrastructure.
+/// shows that it belongs to one request, a test or the infrastructure.
 #[rustfmt::skip]
 fn is_id_of_a_party(name: &str) -> bool {
     static OTHER_IDS: LazyLock<AhoCorasick> = LazyLock::new(|| searcher(&[
         "req", "trac", "span", "parent", "correl", "transaction", "txn", "tx-id", "txid", "message", "msg", "event",
         "flow", "unique", "operation", "invocation", "execution", "activity", "interaction", "call-id", "log-id", "logid",
-        "debug", "connection", "conn-id", "stream", "server", "node", "instance", "shard", "edge", "cdn", "proxy",
-        "cache", "deploy", "build", "release", "akamai", "fastly", "cloudfront", "vercel", "azure", "amzn", "apigateway",
+        "test-id", "debug", "connection", "conn-id", "stream", "server", "node", "instance", "shard", "edge", "cdn",
+        "proxy", "cache", "deploy", "build", "release", "akamai", "fastly", "cloudfront", "vercel", "azure", "amzn",
+        "apigateway",
         // Words that only happen to end in these letters.
         "android", "valid", "grid", "hybrid",
     ]));

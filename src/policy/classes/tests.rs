@@ -48,7 +48,7 @@ fn browsers_tracers_and_cdns_do_not_say_who_is_asking() {
     assert_class(&route, HeaderClass::Harmless, harmless);
     let unknown =
         "Access-Control-Request-Method Last-Event-ID X-Unique-ID X-NF-Request-ID X-Transaction-Id CDN-ServerId
-        X-Deployment-Id X-App-Version X-Keywords X-Forwarded-Authority X-Path X-SSL-Cipher X-Remote-Addr X-Is-Android
+        X-Deployment-Id X-App-Version X-Keywords X-Forwarded-Authority X-Path X-SSL-Cipher X-Remote-Addr X-Is-Android Test-ID
         CloudFront-Viewer-JA3-Fingerprint CloudFront-Viewer-TLS CloudFront-Viewer-Country Next-Router-State-Tree";
     assert_class(&route, HeaderClass::Unknown, unknown);
 }
