@@ -1,4 +1,4 @@
-//! This node's tier of the cache, and what it knows of purges.
+//! The entries that this node keeps in memory, and its record of the purges that it has applied.
 
 mod backoffs;
 mod purge_table;
@@ -25,7 +25,7 @@ pub use purges::{Pending, Purges, Stamp};
 
 /// What an entry costs beyond its head and body: its own fields, moka's records and the allocator's rounding.
 const OVERHEAD: usize = 512;
-/// Null entries may take this part of the budget, and never any other entry's place.
+/// Null entries get one tenth of the memory budget, in a cache of their own, so they never evict other entries.
 const NULL_SHARE: u64 = 10;
 const MOST_UNSHARED: u64 = 10_000;
 const UNSHARED_FOR: Duration = Duration::from_secs(30);
@@ -33,20 +33,23 @@ const MOST_UNREPORTED: usize = 8192;
 
 type MokaCache<K, V> = moka::sync::Cache<K, V, foldhash::fast::RandomState>;
 
+/// What memory holds under one id.
 #[derive(Clone)]
 enum Slot {
     Entry(Arc<Entry>),
     /// The key's responses vary on these fields.
     Varies(Arc<Vary>),
-    /// An entry in its other coding, or `None` where there can be none.
+    /// A copy of an entry in its other coding (gzip or plain), or `None` if no such copy can be made.
     Recoded(Option<Arc<Entry>>),
     /// The variant for one language has not been fetched, but the variant with this id is in that language.
     SameLanguage(Id),
 }
 
-/// The kinds of request for which a key's answers may or may not be shareable.
+/// The kind of request. One key may have shareable answers for one kind and not for another, so this is remembered for
+/// each kind separately.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Asker {
+    /// A client whose credentials, if it has any, do not limit what it may use.
     Guest,
     /// A client with credentials, on a route that guards them.
     Guarded,
@@ -73,7 +76,7 @@ pub enum OtherCoding {
 pub struct MemoryLookup {
     pub id: Id,
     pub vary: Option<Arc<Vary>>,
-    /// Not purged, but of any age.
+    /// The entry has not been purged, but it may be stale or expired.
     pub entry: Option<Arc<Entry>>,
 }
 
@@ -82,11 +85,15 @@ pub struct Memory {
     nulls: MokaCache<Id, Slot>,
     /// Keys whose last answer could not be shared.
     unshared: MokaCache<(Id, Asker), (Refusal, Time)>,
-    /// Few sets of names are in use, and sharing them keeps them in the CPU's cache.
+    /// Each distinct Vary is held once. There are only a few, so sharing them keeps them in the CPU's cache.
     varies: moka::sync::Cache<String, Arc<Vary>>,
+    /// The entries that have had hits since the last [`Memory::take_hits`], each with its encoded descriptor.
     unreported: ArrayQueue<(Box<[u8]>, std::sync::Weak<Entry>)>,
+    /// Until a null entry is stored, lookups skip `nulls`.
     has_nulls: AtomicBool,
+    /// When an entry that is not listed in Redis was last stored or seen by a sweep.
     unlisted_seen: AtomicI64,
+    /// When the last complete sweep began.
     swept: AtomicI64,
     pub purges: Purges,
     pub backoffs: Backoffs,
@@ -135,10 +142,11 @@ impl Memory {
         self.entries.get(&id).or_else(|| self.has_nulls.load(Relaxed).then(|| self.nulls.get(&id))?)
     }
 
-    /// `told` is what the caller has learnt about Vary for itself, since memory may keep nothing.
-    pub fn find(&self, read: &Read, told: Option<&Arc<Vary>>, now: Time) -> MemoryLookup {
+    /// Looks up the entry for a read. `known_vary` is a Vary that the caller has already seen for this key. It is
+    /// passed in because memory may have evicted its own copy, or may never have had room for it.
+    pub fn find(&self, read: &Read, known_vary: Option<&Arc<Vary>>, now: Time) -> MemoryLookup {
         let mut found = MemoryLookup { id: read.key, ..Default::default() };
-        let mut slot = told.map(|vary| Slot::Varies(vary.clone())).or_else(|| self.get(read.key));
+        let mut slot = known_vary.map(|vary| Slot::Varies(vary.clone())).or_else(|| self.get(read.key));
         if let Some(Slot::Varies(vary)) = slot {
             found.id = vary.id(read);
             found.vary = Some(vary);
@@ -150,8 +158,8 @@ impl Memory {
         found
     }
 
-    /// [`Memory::find`], which narrows the read's key past the entries that were fetched by unlike requests.
-    /// The entry that it finds may still be closed to a request with credentials.
+    /// Like [`Memory::find`], but if the entry was fetched by a request that differs from this one, it narrows the
+    /// read's key and looks again. The caller must still check whether a request with credentials may use the entry.
     pub fn find_alike(&self, read: &mut Read, route: &Route, now: Time) -> MemoryLookup {
         loop {
             let found = self.find(read, None, now);
@@ -162,7 +170,7 @@ impl Memory {
         }
     }
 
-    /// Lets other lists of languages find an entry that is in their first choice.
+    /// Records the entry's language, so that requests with another Accept-Language but the same first choice find it.
     pub fn note_language(&self, read: &Read, entry: &Entry) {
         if entry.id != read.key && entry.meta.shareable && !entry.meta.null {
             let vary = self.vary(entry.descriptor().vary);
@@ -188,7 +196,7 @@ impl Memory {
         self.varies.get_with_by_ref(names, || Vary::parse(names).into())
     }
 
-    /// Moves a body that memory has room for to where it is cheapest to send from.
+    /// Moves a body to the kind of memory from which it is cheapest to send, unless it is too large to be stored.
     pub fn home_for(&self, body: Bytes) -> Bytes {
         if Some(body.len() as u64) < self.entries.policy().max_capacity() { pages::keep(body) } else { body }
     }
@@ -211,7 +219,7 @@ impl Memory {
         self.note_listing(entry, now);
     }
 
-    /// Drops this very entry, and not a later one under its id.
+    /// Removes this version of the entry. A newer version with the same id stays.
     pub fn retire(&self, entry: &Entry) {
         let cache = if entry.meta.null { &self.nulls } else { &self.entries };
         cache.entry(entry.id).and_compute_with(|slot| match slot.as_ref().map(moka::Entry::value) {
@@ -224,7 +232,7 @@ impl Memory {
         Id::of(&[entry.id.as_bytes(), &entry.meta.version.to_le_bytes()])
     }
 
-    /// Whether the entry has been made in its other coding.
+    /// Looks for a copy of the entry in its other coding.
     pub fn recoded(&self, entry: &Entry) -> OtherCoding {
         match self.entries.get(&Memory::recoded_id(entry)) {
             Some(Slot::Recoded(Some(recoded))) => OtherCoding::Ready(recoded),
@@ -233,7 +241,8 @@ impl Memory {
         }
     }
 
-    /// Blocks while it works, or while another thread does the same work.
+    /// Makes and stores a copy of the entry in its other coding. This blocks until the copy is ready, also when another
+    /// thread is the one that makes it.
     pub fn recode(&self, entry: &Entry, limit: usize) -> Option<Arc<Entry>> {
         match self
             .entries
@@ -244,7 +253,7 @@ impl Memory {
         }
     }
 
-    /// Why this key's last answer could not be shared, if that was lately.
+    /// Why this key's last answer could not be shared, if it arrived within [`UNSHARED_FOR`].
     pub fn unshared(&self, id: Id, asker: Asker, now: Time) -> Option<Refusal> {
         self.unshared.get(&(id, asker)).filter(|(_, since)| now < *since + UNSHARED_FOR).map(|(refusal, _)| refusal)
     }
@@ -260,10 +269,11 @@ impl Memory {
         }
     }
 
-    /// Returns the entry's hits since the last report, before this one.
+    /// Counts a hit. Returns how many hits the entry had since the last [`Memory::take_hits`], without this one.
     pub fn count_hit(&self, entry: &Arc<Entry>) -> u32 {
         let before = entry.count_hit();
-        // The queue is told of the first. If it is full, that hit goes uncounted.
+        // The first hit puts the entry in the queue. If the queue is full, the count is reset so that the next hit
+        // tries again.
         if before == 0
             && (self.unreported.is_full()
                 || self.unreported.push((entry.encoded_descriptor().into(), Arc::downgrade(entry))).is_err())
@@ -290,7 +300,8 @@ impl Memory {
         self.unlisted_seen.load(Relaxed) >= self.swept.load(Relaxed)
     }
 
-    /// Drops what has expired or is purged, and shows `visit` the rest. Takes time in proportion to the entries.
+    /// Removes the entries that have expired or were purged, and calls `visit` for each of the others. The time that
+    /// this takes grows with the number of entries.
     pub fn sweep(&self, now: Time, mut visit: impl FnMut(&Entry)) {
         for (id, slot) in self.entries.iter().chain(self.nulls.iter()) {
             match slot {
@@ -317,7 +328,7 @@ impl Memory {
     }
 }
 
-/// Looks first, because an invalidation does more work than a look even when nothing is there.
+/// Removes an id. It checks first, because a lookup is cheaper than an invalidation even when the id is absent.
 fn forget(cache: &MokaCache<Id, Slot>, id: Id) {
     if cache.contains_key(&id) {
         cache.invalidate(&id);

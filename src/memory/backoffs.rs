@@ -1,4 +1,4 @@
-//! How long the refresh of an entry waits after a failure, and for whom.
+//! After a refresh has failed, how long to wait before the next one, and which clients the wait applies to.
 
 use std::time::Duration;
 
@@ -10,7 +10,8 @@ use crate::policy::{Blame, Entry, Id, Read, Route, Time};
 const OTHERS_WAIT: Duration = Duration::from_secs(1);
 const MOST_ENTRIES: u64 = 10_000;
 
-/// The entry itself holds the wait that applies to everyone. This holds the longer one for whoever is blamed.
+/// For each entry, who may have caused its last refresh to fail, and until when they cannot start another. The shorter
+/// wait that applies to all other clients is kept in the entry itself.
 pub struct Backoffs(moka::sync::Cache<Id, (Blame, Time)>);
 
 impl Default for Backoffs {

@@ -11,15 +11,16 @@ use smallvec::SmallVec;
 
 use crate::policy::{Descriptor, Id, Purge, Selector, SortedTarget, Time, Verdict};
 
-/// Soft purges of one thing that are this close together are kept as one, with the time of the first.
+/// Soft purges of one URL, prefix or tag that are this close together are merged, and keep the time of the first.
 const SAME_MOMENT: Duration = Duration::from_millis(100);
 
-/// The purges of one thing.
+/// The purges that have been applied to one URL, prefix or tag.
 #[derive(Default)]
 struct Mark {
     /// The number of the latest hard purge; 0 for never.
     hard: u64,
-    /// The number and time of each soft purge, oldest first. An entry's stale windows run from the first after it.
+    /// The number and time of each soft purge, oldest first. An entry's stale windows start at the first soft purge
+    /// that came after its fetch.
     soft: Vec<(u64, Time)>,
 }
 
@@ -59,7 +60,8 @@ impl Mark {
     }
 }
 
-/// PurgeTable are filed under a hash of this, so each takes the same few bytes. A collision purges more, never less.
+/// Something that a purge can select. The table keeps only a hash of it, so each purge takes the same few bytes. If two
+/// hashes collide, too many entries are purged, but never too few.
 #[derive(Hash)]
 enum Name<'a> {
     Url(Host<'a>, &'a SortedTarget<'a>),
@@ -76,7 +78,7 @@ enum Name<'a> {
 enum Host<'a> {
     /// The purge named this host; empty if it named none.
     Named(&'a str),
-    /// The purge named whichever host: the mark for entries that serve every host.
+    /// Each purge of a URL is also recorded under this, whatever its host. Entries that serve every host look here.
     Whichever,
 }
 
@@ -87,7 +89,8 @@ type Names = SmallVec<[u64; 16]>;
 struct Generation {
     named: HashMap<u64, Mark>,
     prefix_lengths: BTreeSet<usize>,
-    /// Purges of the entries that have all of several names. Each lies under the name that had the fewest sets.
+    /// Purges of the entries that have all of several names. Each set is stored under just one of its names: the one
+    /// that had the fewest sets at the time.
     sets: HashMap<u64, Vec<(Vec<u64>, Mark)>>,
     everything: Mark,
     has_urls: bool,
@@ -98,7 +101,7 @@ struct Generation {
 }
 
 impl Generation {
-    /// PurgeTable the entries that have all of these names. Returns whether the table has grown.
+    /// Records a purge of the entries that have all of these names. Returns whether the table has grown.
     fn mark(&mut self, names: &[u64], applied: AppliedPurge) -> bool {
         if let [name] = names {
             return self.named.entry(*name).or_default().add(applied);
@@ -122,11 +125,11 @@ impl Generation {
     }
 }
 
-/// Two generations: when the newer is full, the older is forgotten.
+/// The table has two generations. When the newer one is full, the older one is dropped and a new one begins.
 pub struct PurgeTable {
     generations: [Generation; 2],
     per_generation: usize,
-    /// The latest purge that is forgotten. What is older than that cannot be vouched for.
+    /// The number of the latest purge that has been dropped. An entry that was last checked before it counts as purged.
     floor: u64,
     hasher: RandomState,
 }
@@ -136,8 +139,8 @@ impl PurgeTable {
         PurgeTable { generations: Default::default(), per_generation, floor: 0, hasher: RandomState::default() }
     }
 
-    /// Records a purge that was made at the time `at`.
-    /// Returns true if it began a new generation. Entries must be checked before it does so again.
+    /// Records a purge that was made at the time `at`. Returns true if this began a new generation. All entries should
+    /// then be checked before the next one begins, or they will count as purged.
     pub fn add(&mut self, purge: &Purge, number: u64, at: Time) -> bool {
         let full = self.generations[0].size >= self.per_generation;
         if full {

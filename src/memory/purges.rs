@@ -14,7 +14,7 @@ use tokio::sync::futures::Notified;
 use super::purge_table::PurgeTable;
 use crate::policy::{Descriptor, Entry, Position, Purge, Time, Verdict};
 
-/// As many as the log in Redis keeps.
+/// The same as the number of records that the log in Redis keeps.
 const LOGGED_KEPT: usize = 100_000;
 const LOCAL_KEPT: usize = 25_000;
 
@@ -23,12 +23,12 @@ const LOCAL_KEPT: usize = 25_000;
 pub struct Stamp {
     pub number: u64,
     pub position: Position,
-    /// Local purges up to here are either in the log or have no entry in Redis to match.
+    /// Each local purge up to this number has either reached the log, or matches no entry in Redis.
     settled: u64,
 }
 
 impl Stamp {
-    /// Heeds no purge that is not in the log.
+    /// A stamp for which only the purges in the log count, and local ones are ignored.
     pub fn logged_only() -> Stamp {
         Stamp { settled: u64::MAX, ..Stamp::default() }
     }
@@ -41,7 +41,8 @@ pub struct Purges {
     sweep_due: Notify,
 }
 
-/// Writes purge far more URLs locally than they log, so the two kinds age out separately.
+/// Writes cause many more local purges than logged ones. Each kind has its own table, so that local purges do not push
+/// out logged ones.
 struct Table {
     logged: PurgeTable,
     local: PurgeTable,
@@ -49,7 +50,8 @@ struct Table {
     applied: VecDeque<(Position, u64)>,
 }
 
-/// A purge that is applied here but not yet known to the fleet. While it lives, it also rejects entries in Redis.
+/// A purge that this node has applied, but that the other nodes do not know of yet. Until this value is dropped, the
+/// purge also applies to the entries that this node reads from Redis.
 pub struct Pending {
     number: u64,
     pending: Arc<Mutex<BTreeSet<u64>>>,
@@ -89,7 +91,8 @@ impl Purges {
         self.latest.load(Acquire)
     }
 
-    /// Asks for the entries to be checked soon, as they must be before the table forgets purges that they have not met.
+    /// Asks for all entries to be checked against the table soon, before it drops purges that they have not been
+    /// checked against.
     pub fn request_sweep(&self) {
         self.sweep_due.notify_one();
     }
@@ -156,16 +159,17 @@ impl Purges {
     #[inline]
     pub fn survives(&self, entry: &Entry, now: Time) -> bool {
         let (latest, checked) = (self.latest(), entry.checked());
-        checked == latest || settle(entry, self.verdict(&entry.descriptor(), checked), latest, now)
+        checked == latest || apply_verdict(entry, self.verdict(&entry.descriptor(), checked), latest, now)
     }
 
-    /// The verdict on something in Redis that is stamped `position`, and was read after `read` was taken.
+    /// What the purges mean for an entry from Redis. `position` is the log position that was stored with the entry, and
+    /// `read` is the stamp that this node took before it asked Redis.
     pub fn verdict_in_redis(&self, descriptor: &Descriptor, position: Position, read: Stamp) -> Verdict {
         let table = self.table.read();
         let head = table.position();
         let since = match table.applied.binary_search_by_key(&position, |(position, _)| *position) {
             Ok(index) => table.applied[index].1,
-            // Its node is ahead of this one, and has applied all that this one has.
+            // The node that stored the entry had read further in the log, so it knew every logged purge that we know.
             Err(_) if position.epoch == head.epoch && position > head => table.logged.latest(),
             Err(_) => return Verdict::Purged,
         };
@@ -175,11 +179,12 @@ impl Purges {
     /// [`Purges::survives`] for an entry that has just come from Redis.
     pub fn survives_in_redis(&self, entry: &Entry, position: Position, read: Stamp, now: Time) -> bool {
         let latest = self.latest();
-        settle(entry, self.verdict_in_redis(&entry.descriptor(), position, read), latest, now)
+        apply_verdict(entry, self.verdict_in_redis(&entry.descriptor(), position, read), latest, now)
     }
 }
 
-fn settle(entry: &Entry, verdict: Verdict, latest: u64, now: Time) -> bool {
+/// Records on the entry that it has been checked up to purge `latest`. Returns whether it may still be used.
+fn apply_verdict(entry: &Entry, verdict: Verdict, latest: u64, now: Time) -> bool {
     match verdict {
         Verdict::Purged => return false,
         Verdict::Softened(Reverse(at)) => entry.soften(at.min(now)),

@@ -21,8 +21,8 @@ fn is_among(address: IpAddr, networks: &[IpNet]) -> bool {
     networks.iter().any(|network| network.contains(&address))
 }
 
-/// The nearest address that is not a trusted proxy, and whether the request claims to come from further away.
-/// Only the peer of a unix socket is trusted without being listed.
+/// The nearest address that is not a trusted proxy, and whether X-Forwarded-For lists more hops beyond it. The peer of
+/// a unix socket is the only one that is trusted without being listed.
 fn nearest_untrusted(request: &Request, trusted: &[IpNet]) -> (Option<IpAddr>, bool) {
     let mut client = request.peer;
     for hop in hops(request) {
@@ -34,7 +34,7 @@ fn nearest_untrusted(request: &Request, trusted: &[IpNet]) -> (Option<IpAddr>, b
     (client, false)
 }
 
-/// Whether the request began in one of these networks. One that an untrusted proxy has passed on never did.
+/// Whether the request began in one of these networks. This is false if an untrusted proxy has passed it on.
 pub fn comes_from(request: &Request, networks: &[IpNet], trusted: &[IpNet]) -> bool {
     let has = |name| request.headers.contains_key(name);
     let relayed_otherwise = !has("x-forwarded-for") && (has("forwarded") || has("x-real-ip"));

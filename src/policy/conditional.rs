@@ -4,7 +4,7 @@ use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 
 use super::{Entry, fields};
 
-/// An entity tag without the mark of a weak one.
+/// An entity tag without the `W/` prefix.
 pub fn opaque(tag: &[u8]) -> &[u8] {
     tag.strip_prefix(b"W/").unwrap_or(tag)
 }

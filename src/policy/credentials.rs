@@ -23,7 +23,7 @@ pub enum CredentialMode {
 }
 
 impl CredentialMode {
-    /// Whether an entry can hold nothing of one user that another could be given.
+    /// Whether this mode ensures that an answer fetched with one user's credentials is never given to another user.
     pub fn separates_users(self) -> bool {
         matches!(self, CredentialMode::Strip | CredentialMode::Key)
     }
@@ -32,7 +32,7 @@ impl CredentialMode {
 #[derive(Clone, Debug, Default)]
 pub struct Credentials {
     pub mode: CredentialMode,
-    /// Beside the built-in ones.
+    /// The headers that count as credentials, in addition to the built-in ones.
     pub headers: NameList,
     /// With `None`, every cookie is a credential unless it is harmless or keyed.
     pub session_cookies: Option<NameList>,

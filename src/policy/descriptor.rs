@@ -14,7 +14,7 @@ pub struct CacheMeta {
     pub null: bool,
     /// Requests with credentials may be given it.
     pub public: bool,
-    /// It arrived fresh or inside its stale window. Otherwise each use needs the origin's word first.
+    /// It arrived fresh or inside its stale window. Otherwise it must be revalidated before each use.
     pub shareable: bool,
     /// Its status and body are the route's `null_response`.
     pub replaced: bool,
@@ -27,7 +27,7 @@ pub struct CacheMeta {
     pub replicas: Option<u8>,
 }
 
-/// What purges and listings know an entry by. Part of stored format 1.
+/// The facts by which purges select an entry, and which listings show. Part of stored format 1.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Descriptor<'a> {
     /// Empty when the entry serves every host.
@@ -57,7 +57,7 @@ impl<'a> Descriptor<'a> {
 
 pub(super) type RecipeHeaders<'a> = Vec<(Cow<'a, str>, Cow<'a, [u8]>)>;
 
-/// The keyed parts of a request, other than its URL. Part of stored format 1.
+/// What is needed, beside the URL, to repeat the request that fetched an entry. Part of stored format 1.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Recipe<'a> {
     pub post: bool,

@@ -20,7 +20,7 @@ pub struct Directives {
     /// `must-revalidate` or `proxy-revalidate`.
     pub must_revalidate: bool,
     pub must_understand: bool,
-    /// Named by `no-cache="..."`: for the first client only.
+    /// The fields that `no-cache="..."` names. They are not stored, so only the client that caused the fetch gets them.
     pub withheld: Vec<HeaderName>,
     /// Read from a field meant for gateways, which also overrules Expires.
     pub targeted: bool,
@@ -45,7 +45,8 @@ impl Directives {
             return general;
         }
         if let Some(mut cdn) = Self::cdn(headers) {
-            // With no lifetime it gives no leave to store, and a route's ttl must not get past a ban that way.
+            // Without a lifetime, the field does not permit storing. So a ban in Cache-Control still holds, and a
+            // route's ttl cannot get around it.
             if cdn.max_age.or(cdn.s_maxage).is_none() {
                 cdn.private |= general.private;
                 cdn.no_store |= general.no_store;
@@ -54,7 +55,7 @@ impl Directives {
             return cdn;
         }
         match Self::surrogate(headers) {
-            // Surrogate-Control has no words for who may see a response, so those still come from Cache-Control.
+            // Surrogate-Control cannot say who may see a response, so that still comes from Cache-Control.
             Some(surrogate) => Directives {
                 private: general.private || surrogate.private,
                 public: general.public || general.s_maxage.is_some(),

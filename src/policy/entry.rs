@@ -12,7 +12,8 @@ use super::descriptor::{CacheMeta, Descriptor};
 use super::encoding::append;
 use super::{Audience, Id, Time};
 
-/// A hit this close to the moment of refresh, and in the second half of the lifetime, shows that the entry is in use.
+/// An entry counts as in use, and is refreshed ahead, if it gets a hit within this time before its refresh is due and
+/// in the second half of its lifetime.
 const IN_USE_WITHIN: Duration = Duration::from_secs(30);
 
 #[derive(Debug, PartialEq)]
@@ -34,7 +35,7 @@ pub enum State {
     Stale,
     /// Served only if the origin fails.
     Fallback,
-    /// Good only for its validators.
+    /// It cannot be served, but its ETag or Last-Modified can still be used to revalidate it.
     Spent,
 }
 
@@ -44,18 +45,20 @@ pub enum State {
 pub enum Listing {
     Listed,
     Unlisted,
-    /// Unlisted, and fetched without a lease: a write elsewhere may have gone by unnoticed.
+    /// Unlisted, and fetched without a lease, so this node may have missed a write on another node.
     Unleased,
 }
 
-/// The response never changes. The atomics are this node's notes on it.
+/// A stored response. The response itself never changes. The atomic fields hold what this node has learnt about it
+/// since, such as its hits and the purges that it has been checked against.
 #[derive(Debug)]
 pub struct Entry {
     pub id: Id,
     pub meta: CacheMeta,
     pub audience: Audience,
     pub body: Bytes,
-    /// The length of the [`Descriptor`], that, and the header fields. A header map would cost over 100 bytes a field.
+    /// Three parts: the length of the encoded [`Descriptor`], the descriptor itself, and the encoded header fields. A
+    /// `HeaderMap` would cost over 100 bytes for each field.
     head: Box<[u8]>,
     born: Time,
     expires: Time,
@@ -135,7 +138,7 @@ impl Entry {
         }
     }
 
-    /// The same head with its body, and none of the notes.
+    /// A copy of this entry with `body` as its body. Hits, failures and the other local state start afresh.
     pub fn with_body(&self, body: Bytes) -> Entry {
         Entry::from_parts(self.id, self.meta, &self.lifetimes(), self.head(), body).with_audience(self.audience)
     }
@@ -225,7 +228,7 @@ impl Entry {
 
     pub fn state(&self, now: Time) -> State {
         let fresh_until = self.fresh_until();
-        // Another thread may have applied a soft purge by a later reading of the clock than `now`.
+        // Another thread may have applied a soft purge with a clock reading that is later than `now`.
         let now = if self.is_softened() { now.max(fresh_until) } else { now };
         if now < fresh_until {
             State::Fresh
@@ -292,7 +295,7 @@ impl Entry {
         self.next_refresh.store(until.0, Relaxed);
     }
 
-    /// How many of this node's purges it is known to have survived.
+    /// The number of the latest purge on this node that the entry has been checked against.
     pub fn checked(&self) -> u64 {
         self.checked.load(Acquire)
     }

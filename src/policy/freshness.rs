@@ -30,8 +30,8 @@ pub fn stated(headers: &HeaderMap, directives: &Directives, at: &Moment) -> Opti
     })
 }
 
-/// RFC 9111 §4.2.3. The time that the fetch took counts only for a response out of another cache:
-/// an origin's own slowness would otherwise use up the lifetimes that are meant to hide it.
+/// The age of a response on arrival (RFC 9111 §4.2.3). The duration of the fetch is added only if the response came
+/// from another cache. Otherwise a slow origin would use up short lifetimes before the response is stored.
 pub fn age(headers: &HeaderMap, at: &Moment) -> Duration {
     let stated = fields::list(headers, header::AGE).next().and_then(fields::number);
     let corrected = stated.map(|seconds| Duration::from_secs(seconds.min(1 << 31)) + at.took);
@@ -61,7 +61,7 @@ impl Freshness {
             None if successful && !left.is_zero() => from_route.min(LONGEST),
             None => Duration::ZERO,
         };
-        // s-maxage implies proxy-revalidate, which only a stated window overrules.
+        // s-maxage implies proxy-revalidate, so the built-in window does not apply. An explicit window still does.
         let built_in = directives.s_maxage.map_or(BUILT_IN_STALE_IF_ERROR, |_| Duration::ZERO);
         Freshness {
             age,

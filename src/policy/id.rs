@@ -20,7 +20,7 @@ impl Id {
         &self.0
     }
 
-    /// Evenly spread, for choosing among buckets.
+    /// 64 evenly distributed bits of the id, for choosing a bucket.
     pub fn bits(&self) -> u64 {
         u128::from_le_bytes(self.0) as u64
     }
@@ -45,7 +45,8 @@ impl FromStr for Id {
     }
 }
 
-/// Each part is preceded by its length, so that no two lists of parts give the same bytes.
+/// The input from which an [`Id`] is hashed. Each part is preceded by its length, so that two different lists of parts
+/// never give the same bytes.
 pub(super) struct Parts(Vec<u8>);
 
 impl Default for Parts {

@@ -17,7 +17,8 @@ pub enum Priority {
     Low,
 }
 
-/// It names no address and holds no credential: a node runs it against its own origin.
+/// An encoded request to refresh one entry. It holds no origin address and no credential: the node that takes the job
+/// sends it to its own origin.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job(Bytes);
 
@@ -41,7 +42,7 @@ impl Job {
         )
     }
 
-    /// Asks for an entry again, if that takes no credential.
+    /// The job that refreshes an entry. `None` if the entry cannot be fetched without a credential.
     pub fn for_entry(descriptor: &Descriptor) -> Option<Job> {
         Some(Job::encode(descriptor.host, descriptor.target, descriptor.recipe.as_ref()?))
     }

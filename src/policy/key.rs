@@ -81,8 +81,8 @@ pub(super) fn keyed_cookies<'a>(route: &Route, headers: &'a HeaderMap) -> Vec<Co
     cookies
 }
 
-/// Envoy describes each caller's certificate. Every pod of a workload has its own, renewed daily, so the
-/// certificate and its hash count only where nothing else names the caller.
+/// Envoy describes each caller's certificate in this header. Each pod of a workload has its own certificate, which is
+/// renewed daily. So the certificate and its hash are in the key only if nothing else names the caller.
 fn push_mesh_identity(parts: &mut Parts, headers: &HeaderMap, name: &HeaderName) {
     let is_any = |member: &[u8], names: &[&str]| {
         names.iter().any(|name| fields::pair(member).0.eq_ignore_ascii_case(name.as_bytes()))
@@ -118,13 +118,14 @@ pub(super) fn sorted<'a>(names: impl Iterator<Item = &'a HeaderName>) -> SmallVe
     names
 }
 
-/// The forwarding fields that tell the origin something new. An ingress repeats the host and the scheme
-/// in several of them; leaving the repeats out lets a refresher's plain URL name the same entry.
+/// The forwarding fields that tell the origin something new. An ingress repeats the host and the scheme in several
+/// fields. These repeats are left out of the key, so that a refresh with only a URL gets the same key.
 pub(super) fn forwarding<'a>(route: &Route, request: &'a Request) -> SmallVec<[&'a HeaderName; 4]> {
     let headers = &request.headers;
     let host = request.keyed_host(route).as_bytes();
     let scheme = fields::bytes(headers, "x-forwarded-proto").unwrap_or(b"http");
-    // An origin that finds Forwarded may read it in place of the others, so it must not leave out what they say.
+    // An origin may read Forwarded in place of the X-Forwarded fields. So Forwarded counts as a repeat only if it
+    // leaves out nothing that they say.
     let is_complete = |line: &[u8]| {
         let first_hop = fields::split(line, b',').next().unwrap_or_default();
         let is_proto = |member| fields::pair(member).0.eq_ignore_ascii_case(b"proto");

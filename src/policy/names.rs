@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use wildmatch::WildMatch;
 
-/// CGI and its heirs read `X_Api_Key` as `X-API-Key`, so header names are compared in this spelling.
+/// Replaces `_` with `-`. CGI and many frameworks read `X_Api_Key` as `X-API-Key`, so header names are compared in this
+/// spelling.
 pub fn dashed(name: &str) -> Cow<'_, str> {
     if name.as_bytes().contains(&b'_') { name.replace('_', "-").into() } else { name.into() }
 }

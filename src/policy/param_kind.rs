@@ -13,7 +13,7 @@ pub enum ParamKind {
     Pattern(regex_lite::Regex),
 }
 
-/// Without the zeros that say nothing. No database keeps more than a hundred digits in an ordinary column.
+/// A decimal without leading and trailing zeros. Each side of the point may have at most 100 digits.
 fn decimal(text: &str) -> Option<String> {
     let digits = text.strip_prefix('-').unwrap_or(text);
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, "0"));

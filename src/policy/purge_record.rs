@@ -1,7 +1,7 @@
 //! A purge as JSON in the log.
 //!
-//! A node that knows only format 1 takes a selector that it cannot read for a purge of everything, but skips a
-//! field that it does not know. So the newer selectors are written as the nearest older one, with one more field.
+//! A node that knows only format 1 treats a selector that it cannot read as a purge of everything, but it skips fields
+//! that it does not know. So each newer selector is written as the nearest older one, with one more field.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 

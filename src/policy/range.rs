@@ -57,7 +57,8 @@ fn is_current(validator: &[u8], entry: &Entry) -> bool {
     let settled = date(header::LAST_MODIFIED)
         .zip(date(header::DATE))
         .is_some_and(|(modified, sent)| modified + Duration::from_secs(1) <= sent);
-    // The client may hold the start of the origin's gzip and be given the end of this node's, or the reverse.
+    // A date does not say which gzip the client has. It could join the start of the origin's to the end of this node's,
+    // or the reverse.
     settled && !entry.meta.gzip && entry.field(&header::LAST_MODIFIED) == Some(validator)
 }
 

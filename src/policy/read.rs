@@ -10,7 +10,7 @@ use super::{
     Cookie, CookieClass, CredentialMode, Descriptor, Entry, HeaderClass, Id, Request, RequestFlags, Route, fields, key,
 };
 
-/// A request as the route's rules leave it, with its key.
+/// A request to which the route's rules have been applied, with its cache key.
 #[derive(Clone, Debug)]
 pub struct Read {
     /// Without the parameters and cookies that the route leaves out of cached reads.
@@ -48,7 +48,7 @@ fn retain_cookies(headers: &mut HeaderMap, keep: impl Fn(Cookie) -> bool) {
     };
 }
 
-/// Of the cookies, only those that `key.cookies` names stay.
+/// Removes the credential headers, and all cookies except those that `key.cookies` names.
 fn remove_credentials(headers: &mut HeaderMap, route: &Route) {
     retain_cookies(headers, |cookie| cookie.class(route) == CookieClass::Named);
     fields::remove_where(headers, |name| {
@@ -152,8 +152,9 @@ impl Read {
         if self.removed.is_some() { self.as_sent().is_signed() } else { self.request.is_signed() }
     }
 
-    /// Whether a fill for everyone should go ahead of the client's own request, when nothing is known of the URL.
-    /// If its answer cannot be stored, the origin is asked twice, which a single-use link would not survive.
+    /// Whether, when nothing is known of the URL, to send the shared request ([`Read::for_everyone`]) before the
+    /// client's own. If its answer cannot be stored, the origin is asked a second time, which would break a single-use
+    /// link.
     pub fn fills_first(&self, route: &Route) -> bool {
         !route.ttl.is_zero()
             && (self.removed.is_some() || self.flags.ranged || self.flags.conditional)

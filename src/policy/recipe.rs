@@ -1,4 +1,4 @@
-//! What it takes, beside the URL, to ask for an entry again.
+//! Works out the [`Recipe`] of an entry: what is needed, beside the URL, to fetch it again.
 
 use http::Method;
 use http::header::{self, HeaderName};
@@ -7,8 +7,8 @@ use super::descriptor::Recipe;
 use super::header_table::{Known, speaks_of_secret};
 use super::{Cookie, CredentialMode, HeaderClass, Read, Route, Vary, key};
 
-/// A recipe lies in Redis in plain text. There is none if it would hold a secret, or a value that is keyed
-/// although neither the config nor the origin's Vary names it.
+/// A recipe is stored in Redis as plain text. So this returns `None` if it would hold a secret, or a value that is in
+/// the key although neither the config nor the origin's Vary names it.
 pub fn of<'a>(read: &'a Read, route: &Route, vary: &Vary) -> Option<Recipe<'a>> {
     let Read { request, flags, .. } = read;
     let needs_credentials = flags.credentials && route.credentials.mode != CredentialMode::Public;

@@ -37,7 +37,8 @@ impl Request {
     pub fn new(parts: request::Parts, peer: Option<IpAddr>) -> Result<Request, Malformed> {
         let request::Parts { method, uri, version, mut headers, mut extensions, .. } = parts;
         let mut upgrade = None;
-        // Named fields go before the key is made: the origin must see all that the key says it saw.
+        // The fields that Connection names are removed before the key is made. Otherwise the key could include a field
+        // that the origin never receives.
         if headers.get_all(header::CONNECTION).iter().any(|line| !matches!(line.as_bytes(), b"keep-alive" | b"close")) {
             // A tunnel to h2c would carry requests past every rule, so that offer is declined (RFC 9110 §7.8).
             let upgrades = version == Version::HTTP_11

@@ -28,7 +28,7 @@ pub struct Route {
     pub ttl: Duration,
     pub overrides: bool,
     pub stale: Duration,
-    /// `None` is the built-in window, which yields to more of the origin's directives than a stated one.
+    /// `None` means the built-in window. More of the origin's directives can turn that off than a configured one.
     pub stale_if_error: Option<Duration>,
     pub null_ttl: Duration,
     pub null_response: Option<NullResponse>,
@@ -78,8 +78,9 @@ impl Route {
         tags.filter(|tag| !tag.is_empty()).collect()
     }
 
-    /// Fingerprints the rules that decide what is stored and for whom. The fingerprint is part of every key,
-    /// so mending a bad rule retires what it stored. `origin_host` is the Host that replaces the client's.
+    /// Computes a fingerprint of the rules that decide what is stored and for whom. The fingerprint is part of every
+    /// key, so after a bad rule is fixed, the entries that it stored are no longer found. `origin_host` is the Host
+    /// that replaces the client's.
     pub fn seal(mut self, origin_host: &str) -> Route {
         let mut parts = Parts::default();
         let mut section = |name: &str, values: &mut dyn Iterator<Item = &[u8]>| {

@@ -47,7 +47,7 @@ pub enum Unfit {
 #[derive(Debug)]
 pub struct Query {
     pub database: String,
-    /// Tells apart the data that one name has stood for.
+    /// Identifies the database behind the name, so that entries are not reused when the name is pointed at another one.
     pub identity: String,
     pub statement: Statement,
     pub returns: Returns,
@@ -60,10 +60,10 @@ pub struct Query {
 #[derive(Debug)]
 pub struct Sql {
     pub query: Query,
-    /// The route's own, for an empty result that is not stored.
+    /// The route's `null_response`. It is needed here for an empty result that is not stored.
     pub null_response: Option<NullResponse>,
     path: Template,
-    /// Knows this route alone: `/posts/007` is this route's even where another one takes `/posts/7`.
+    /// A router with only this route, so that `/posts/007` still matches it when another route takes `/posts/7`.
     router: Router,
 }
 
@@ -75,7 +75,8 @@ impl Sql {
         Some(Sql { query, null_response: None, path, router: Router::new(&alone).ok()? })
     }
 
-    /// The router mends a path that is not UTF-8, which would bind other text than the client sent.
+    /// Rejects a path that is not UTF-8. The router replaces invalid bytes, so the query would get other text than the
+    /// client sent.
     pub fn check_path(sent: &str) -> Result<(), Unfit> {
         if sent.contains('%') && percent_decode_str(sent).decode_utf8().is_err() { Err(Unfit::Path) } else { Ok(()) }
     }
@@ -171,7 +172,8 @@ impl Sql {
         tags
     }
 
-    /// All that decides what a target's answer is. Nodes of different versions must agree on it.
+    /// Everything that decides the answer for a target, for the route's fingerprint. Nodes of different versions must
+    /// compute the same list.
     pub(super) fn rules(&self) -> Vec<String> {
         let Query { database, identity, statement, returns, json_columns, params } = &self.query;
         let text = statement.render(|slot| format!(":{}", params[slot.param].name));

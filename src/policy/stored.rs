@@ -1,4 +1,4 @@
-//! An entry as it lies in Redis.
+//! How an entry is encoded in Redis.
 //!
 //! ```text
 //! format (1 byte) | version (8 bytes) | postcard(EntryRecord) | postcard(Audience) | CRC-32 of all before (4 bytes)
@@ -6,8 +6,8 @@
 //!
 //! Scripts read the version at its fixed place. Times are relative, so that nodes need not agree on a clock.
 //!
-//! Format 2 added the audience. A node that knows only format 1 stops reading after the record, so a value still
-//! begins with 1 if that node may give it to any request with its key.
+//! Format 2 added the audience. A node that knows only format 1 stops reading after the record and ignores the
+//! audience. So the first byte is still 1 if it is safe for such a node to give the entry to any request with its key.
 
 use std::time::Duration;
 

@@ -19,7 +19,7 @@ pub fn groups<'a>(headers: &'a HeaderMap, name: &'a str) -> impl Iterator<Item =
     })
 }
 
-/// All tags of a response, sorted. One that cannot be kept refuses the response.
+/// All tags of a response, sorted. If any tag cannot be stored, the response is not stored either.
 pub(super) fn collect<'a>(route_tags: &'a [String], headers: &'a HeaderMap) -> Result<Vec<Cow<'a, str>>, Refusal> {
     let split = |name, separators: &'static [u8]| {
         let lines = headers.get_all(name).into_iter();

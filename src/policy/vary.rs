@@ -16,7 +16,8 @@ pub struct Vary {
 }
 
 impl Vary {
-    /// Accept-Encoding is left out, since one entry serves both codings, unless `by_coding` says that this one cannot.
+    /// Reads the Vary of a response. Accept-Encoding is normally left out, because one entry serves both codings.
+    /// `by_coding` adds it, for a response that cannot be converted to the other coding.
     pub(super) fn of(headers: &HeaderMap, by_coding: bool) -> Result<Vary, Refusal> {
         let names = fields::list(headers, header::VARY).map(HeaderName::from_bytes);
         let mut names = names.collect::<Result<Vec<_>, _>>().map_err(|_| Refusal::Vary)?;
@@ -24,7 +25,8 @@ impl Vary {
         names.extend(by_coding.then_some(header::ACCEPT_ENCODING));
         names.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
         names.dedup();
-        // The origin sees X-Forwarded-For with the client's address added, which no lookup does.
+        // The origin receives X-Forwarded-For with the client's address added, so its value at lookup is not the one
+        // that the origin saw.
         if names.len() > MOST_NAMES || names.iter().any(|name| name == "*" || name == "x-forwarded-for") {
             return Err(Refusal::Vary);
         }
@@ -97,8 +99,9 @@ impl Vary {
     }
 }
 
-/// A field's lines as one value. Proxies join lines with a comma, and may or may not add a space (RFC 9110 §5.3).
-/// That makes no difference for an unknown field. The others keep the spelling that stored format 1 gave them.
+/// A field's lines as one value. Proxies join lines with a comma, and may or may not add a space (RFC 9110 §5.3). So
+/// the spaces around commas are normalised in an unknown field. Known fields stay as they are, because their ids must
+/// not differ from those of stored format 1.
 fn combined(headers: &HeaderMap, name: &HeaderName) -> Vec<u8> {
     let separator: &[u8] = if name == header::COOKIE { b"; " } else { b", " };
     let value = headers.get_all(name).iter().map(|line| line.as_bytes()).collect::<Vec<_>>().join(separator);

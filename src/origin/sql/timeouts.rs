@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// How long after a query's timeout we go on waiting. If the server ends the query itself, the connection can be reused.
+/// The extra wait after a query's timeout. If the server ends the query in this time, the connection can be reused.
 pub const GRACE: Duration = Duration::from_millis(250);
 /// The idle time before a TCP keepalive probe, which finds connections whose server has gone without closing them.
 pub const KEEPALIVE: Duration = Duration::from_secs(30);

@@ -1,7 +1,8 @@
-//! Folds text to a coarse form that is the same for all spellings of one value.
+//! Folds text: reduces it to a form that is the same for all spellings of one value.
 //!
-//! A database finds the row `José` for `jose`, and user 7 for `007`. Different values may fold alike too, which only
-//! makes a purge take more. Nodes compare folded forms with each other, so a change here needs a purge on upgrade.
+//! A database finds the row `José` for `jose`, and user 7 for `007`. Different values may also fold to the same form,
+//! which only makes a purge remove more entries. Nodes compare folded forms with each other, so after a change to this
+//! file an upgrade needs a purge.
 
 use std::sync::LazyLock;
 

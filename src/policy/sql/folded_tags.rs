@@ -1,7 +1,8 @@
 //! Internal tags by which a purge reaches every spelling of a route's text parameters.
 //!
-//! An entry's URL and tags have its client's spelling, and a purge has the row's. So the entry also carries them with
-//! each text value folded, and the purge also names its own in that form. These are ordinary tags to the purge log.
+//! An entry's URL and tags are spelt as the client wrote them, but a purge uses the spelling in the database row. So
+//! the entry also gets tags in which each text value is folded, and the purge also names its targets in that form. The
+//! purge log treats these as ordinary tags.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +15,7 @@ use crate::policy::{Id, Matched, ParamKind, Route};
 const PREFIX: &str = "herdgate:folded:";
 /// A tag that fits a template in more ways than this purges the whole route.
 const MOST_SPLITS: usize = 16;
-/// PurgeTable the place of a parameter in a rendered template.
+/// Marks the place of a parameter in a rendered template.
 const HOLE: &str = "\0";
 
 /// The folded tags of one SQL route that has a text parameter.
@@ -69,7 +70,7 @@ impl<'a> FoldedTags<'a> {
         tag.starts_with(PREFIX)
     }
 
-    /// Those that the entry of this target carries. Its URL gives one for each number of leading path parameters,
+    /// The folded tags for the entry of this target. Its URL gives one tag for each number of leading path parameters,
     /// from none to all, and one for the path with the query.
     pub fn for_entry(self, target: &str) -> BTreeSet<String> {
         let path = self.path_values(target).unwrap_or_default();
@@ -124,8 +125,8 @@ impl<'a> FoldedTags<'a> {
         Some(folded_tag(&self.sql.path, &values[..values.len().saturating_sub(unknown)]))
     }
 
-    /// Together they select the route's entries that have this tag in any spelling. The tag itself is among them if
-    /// a template without a text parameter gives it.
+    /// The tags that together select the route's entries that have `tag` in any spelling. They include `tag` itself if
+    /// a template without a text parameter can produce it.
     pub fn for_tag(self, tag: &str) -> BTreeSet<String> {
         let mut tags = BTreeSet::new();
         for template in self.templates {
@@ -135,7 +136,8 @@ impl<'a> FoldedTags<'a> {
         tags
     }
 
-    /// The route's entries that have all of `tags` in any spelling have all of these. `None` if no entry can.
+    /// Translates a purge of the entries that have all of `tags`. An entry that has them all, in any spelling, also has
+    /// all the tags that are returned. `None` if no entry of this route can have them all.
     pub fn for_all_tags(self, tags: &[String]) -> Option<Vec<String>> {
         let one = |tag: &String| {
             let mut choices = self.for_tag(tag);
@@ -156,7 +158,7 @@ impl<'a> FoldedTags<'a> {
         params().any(Param::is_text).then(|| folded_tag(template, &values))
     }
 
-    /// Folded, in their order. `None` if the path is not this route's.
+    /// The folded values of the path's parameters, in order. `None` if the path does not match this route.
     fn path_values(self, target: &str) -> Option<Vec<String>> {
         let params = self.sql.query.params.iter().filter(|param| param.in_path);
         let read = |matched: &Matched, _: &str| {

@@ -7,9 +7,10 @@ use smallvec::SmallVec;
 
 use crate::policy::ParamKind;
 
-/// In their canonical spelling. None stands for NULL.
+/// The values of one parameter, in their canonical spelling. An empty list stands for NULL.
 pub type Values<'a> = SmallVec<[Cow<'a, str>; 1]>;
 
+/// How many values a parameter takes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::IntoStaticStr)]
 pub enum Cardinality {
     #[default]
@@ -33,7 +34,7 @@ pub struct Param {
     pub max: Option<i64>,
 }
 
-/// For the client, so it never repeats the value.
+/// An invalid parameter. The message is sent to the client, so it never repeats the value.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("the query parameter `{name}` {cause}")]
 pub struct BadValue {

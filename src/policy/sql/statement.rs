@@ -18,7 +18,7 @@ pub struct Placeholder {
 /// One query, without its comments and its final semicolon.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Statement {
-    /// Text, each followed by the slot that comes after it.
+    /// Each piece of text, with the placeholder that comes after it.
     pieces: Vec<(String, Placeholder)>,
     tail: String,
 }
@@ -152,7 +152,7 @@ impl Statement {
         self.pieces.iter().map(|(_, slot)| *slot)
     }
 
-    /// The text, with a placeholder for each slot in turn.
+    /// The text of the query, with each placeholder written as the function `placeholder` returns it.
     pub fn render(&self, mut placeholder: impl FnMut(Placeholder) -> String) -> String {
         self.pieces.iter().fold(String::new(), |all, (text, slot)| all + text + &placeholder(*slot)) + &self.tail
     }
