@@ -60,7 +60,7 @@ pub fn join(
         permit: None,
         receiver: None,
     };
-    cache.tasks.spawn(driver.run().instrument(span));
+    cache.tasks.spawn(Box::new(driver).run().instrument(span));
     (flight, Receipt::Leader(receiver))
 }
 
@@ -81,7 +81,7 @@ struct Driver {
 }
 
 impl Driver {
-    async fn run(mut self) {
+    async fn run(mut self: Box<Self>) {
         let mut event =
             FillEvent::Start { has_redis: self.cache.redis.is_some(), in_fleet: self.cache.fleet().is_some() };
         let mut renewal = None;

@@ -1,11 +1,11 @@
 //! The parameters of a request's query or form, and what they say of it.
 
 use http::Uri;
-use http::header::{self, HeaderMap};
+use http::header::{self, HeaderMap, HeaderName};
 use url::form_urlencoded::{self, Parse};
 
 use super::fields;
-use super::header_table::speaks_of_secret;
+use super::header_table::{self, Known, speaks_of_secret};
 
 /// The decoded names and values of the query.
 pub(super) fn of_query(uri: &Uri) -> Parse<'_> {
@@ -31,9 +31,10 @@ pub(super) fn is_signed(uri: &Uri, headers: &HeaderMap) -> bool {
             .iter()
             .any(|it| scheme.eq_ignore_ascii_case(it.as_bytes()))
     };
+    let is_everyday = |name| matches!(header_table::look_up(name), Known::Protocol | Known::Client | Known::Trace);
     let mut authorization = fields::split(fields::bytes(headers, header::AUTHORIZATION).unwrap_or_default(), b' ');
     authorization.next().zip(authorization.next()).is_some_and(|(scheme, _)| !is_plain(scheme))
-        || headers.keys().any(|name| is_signature(name.as_str()))
+        || headers.keys().map(HeaderName::as_str).any(|name| !is_everyday(name) && is_signature(name))
         || of_query(uri).any(|(name, _)| is_signature(&name))
 }
 

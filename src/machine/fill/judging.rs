@@ -34,6 +34,7 @@ pub struct Candidate {
     pub admitted: Result<Entry, Refusal>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "it never outlives one step, so a box would only cost an allocation")]
 pub enum Judgement {
     /// It can be stored as this entry, once its body has arrived.
     Receive {

@@ -21,6 +21,7 @@ pub struct Leasing {
     skips_backoff: bool,
 }
 
+#[expect(clippy::large_enum_variant, reason = "it never outlives one step, so a box would only cost an allocation")]
 pub enum LeasingResult {
     /// Stay in this phase.
     Wait(FillCommand),
