@@ -1,6 +1,7 @@
 //! Carries out the commands of one fill. It decides nothing.
 //!
-//! A fill is a task of its own, so no client can cancel it or slow it down.
+//! A fill is a task of its own, so no client can slow it down, or cancel it for others. One that nobody may join
+//! ends if its client leaves before the head of the response arrives.
 
 use std::convert::Infallible;
 use std::sync::Arc;

@@ -124,16 +124,18 @@ pub async fn buffer(response: Response<Body>, buffers: &Arc<BufferBudget>, route
         Ok(receiver) => BodyReceiver { has_reported_slow: true, ..receiver },
         Err(body) => return Buffered::TooLong { body, refusal: Refusal::Busy },
     };
-    match receiver.next().await {
+    let refusal = match receiver.next().await {
         Ok(BodyEvent::Complete { body, .. }) => {
-            Buffered::Whole { has_errors: has_errors(head.headers, body.clone(), receiver.entry_size).await, body }
+            let has_errors = has_errors(head.headers, body.clone(), receiver.entry_size).await;
+            return Buffered::Whole { has_errors, body };
         }
-        Ok(BodyEvent::Overflow(refusal)) => {
-            let read_so_far = [receiver.writer.take_body(), receiver.overflow.unwrap_or_default()];
-            Buffered::TooLong { body: receiver.body.after(read_so_far), refusal }
-        }
-        Ok(_) | Err(_) => Buffered::Broken,
-    }
+        Ok(BodyEvent::Overflow(refusal)) => refusal,
+        // A body that pauses for this long is a stream, which its own client may go on reading.
+        Err(origin::Error::Timeout) => Refusal::Stream,
+        Ok(_) | Err(_) => return Buffered::Broken,
+    };
+    let read_so_far = [receiver.writer.take_body(), receiver.overflow.unwrap_or_default()];
+    Buffered::TooLong { body: receiver.body.after(read_so_far), refusal }
 }
 
 async fn has_errors(headers: HeaderMap, body: Bytes, limit: usize) -> bool {

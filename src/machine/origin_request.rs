@@ -18,8 +18,8 @@ pub struct OriginRequest {
     form: Form,
     /// The copy whose validators are added.
     validating: Option<Arc<Entry>>,
-    /// The old copy's status, if the request lacks headers that its client sent.
-    must_repeat: Option<u16>,
+    /// The old copy's status, if the client's headers were left out. Any other status is then inconclusive.
+    expected_status: Option<u16>,
 }
 
 enum Form {
@@ -52,7 +52,7 @@ impl OriginRequest {
     pub fn first(fill: &FillRequest, previous: Option<Arc<Entry>>, expects_cacheable: bool, cx: Context) -> Self {
         let (read, route) = (&fill.read, fill.rules());
         let as_sent =
-            |validating| OriginRequest { read: read.clone(), form: Form::AsSent, validating, must_repeat: None };
+            |validating| OriginRequest { read: read.clone(), form: Form::AsSent, validating, expected_status: None };
         match (previous, fill.cause) {
             (previous, _) if route.sql.is_some() => OriginRequest::for_everyone(fill, previous, cx),
             _ if read.is_signed() => as_sent(None),
@@ -78,11 +78,11 @@ impl OriginRequest {
             None => own.clone(),
         };
         let is_bare = suspected.is_some() && read.request.headers != own.request.headers;
-        let must_repeat = suspected.filter(|_| is_bare).map(|entry| entry.meta.status);
+        let expected_status = suspected.filter(|_| is_bare).map(|entry| entry.meta.status);
         let reduced = own.is_personal(route) || is_bare;
         let validating = with_validator(previous, own);
         let gzip = validating.as_ref().map_or_else(|| coding::accepts_gzip(&own.request.headers), |it| it.meta.gzip);
-        OriginRequest { read, form: Form::ForEveryone { gzip, reduced }, validating, must_repeat }
+        OriginRequest { read, form: Form::ForEveryone { gzip, reduced }, validating, expected_status }
     }
 
     /// Whether an answer with this refusal could have been stored, had it been fetched for everyone.
@@ -93,7 +93,7 @@ impl OriginRequest {
     /// Whether this answer may be due to the headers that were left out, as a 403 for want of a User-Agent is.
     /// It then says nothing of the URL, and must neither replace the old copy nor retire it.
     pub(super) fn is_inconclusive(&self, admitted: &Result<Entry, Refusal>) -> bool {
-        self.must_repeat.is_some_and(|status| !admitted.as_ref().is_ok_and(|head| head.meta.status == status))
+        self.expected_status.is_some_and(|status| !admitted.as_ref().is_ok_and(|head| head.meta.status == status))
     }
 
     /// Whether a follow-up must not be made, because the origin would not answer it as it did the client.

@@ -11,7 +11,7 @@ pub struct RouteState {
     pub rules: Route,
     pub breaker: Breaker,
     pub(super) unstored_runs: UnstoredRuns,
-    /// No fetch on another node can take longer, so a fill that has waited this long for a lease fetches without it.
+    /// How long a fill waits for another node's lease before it fetches without one. It allows for one fetch.
     pub(super) longest_lease_wait: Duration,
 }
 

@@ -60,7 +60,8 @@ pub struct Join {
 pub enum Resolution {
     /// A fresh entry, or one inside its stale window. The caller sees to its refresh.
     Hit(Arc<Entry>, Tier),
-    /// An entry that serves with no refresh: a copy that covers for the origin, or a variant in the right language.
+    /// An old copy that is served because the origin is failing or has no room, or a variant in the client's language.
+    /// No refresh is queued.
     Substitute(Arc<Entry>),
     /// An old copy, because the origin failed with this status.
     Rescued(Arc<Entry>, StatusCode),
@@ -136,13 +137,13 @@ impl Waiter {
             Some(Access::Guarded) => held = None,
             Some(Access::Granted) | None => {}
         }
+        // The origin confirms such an entry for each client, and must see what is personal about this one.
+        held.take_if(|entry| !entry.meta.shareable && self.read.is_personal(&self.route.rules));
         if self.purpose == Purpose::Client
             && let Some(resolution) = self.without_fill(held.as_ref(), vary.as_deref(), cx)
         {
             return Next::Done(resolution);
         }
-        // The origin confirms such an entry for each client, and must see what is personal about this one.
-        held.take_if(|entry| !entry.meta.shareable && self.read.is_personal(&self.route.rules));
         self.forward = match (&held, &vary) {
             (Some(_), _) => Forward::Stale,
             (None, Some(_)) => Forward::VaryMiss,
@@ -305,7 +306,7 @@ impl Waiter {
         }
         match std::mem::replace(&mut self.has_retried, true) {
             false => None,
-            // Only the origin knows whether this client is past its limit too.
+            // The 429 was for another client's request, so this one asks the origin itself.
             true if failure.status == StatusCode::TOO_MANY_REQUESTS && self.purpose == Purpose::Client => {
                 Some(Resolution::Pass(failure.kind.into()))
             }

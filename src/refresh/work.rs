@@ -14,7 +14,7 @@ use crate::fill::{self, Cache, LiveRoute, Routed};
 use crate::fleet::Claim;
 use crate::machine::{self, FillRequest, Purpose, RefreshNeed, Resolution, Waiter};
 use crate::metrics::METRICS;
-use crate::policy::{Job, Read};
+use crate::policy::{Entry, Job, Read};
 
 /// Refreshes in progress on this node. They also need a place under the fill limits.
 const WORKERS: usize = 128;
@@ -74,7 +74,7 @@ async fn refresh_entry(cache: &Arc<Cache>, route: Arc<LiveRoute>, request: FillR
     let RefreshNeed::Needed(previous) = machine::refresh_need(&request, cache.context()) else { return };
     METRICS.refreshes.with_label_values(&[route.rules().name.as_str(), if is_stale { "stale" } else { "ahead" }]).inc();
     let (_, mut receipt) = fill::join(cache, &route, request, previous);
-    // The worker stays busy for as long as its own fill does.
+    // The worker stays busy until its own fill has an outcome. The body may then still be arriving.
     if receipt.leads() {
         receipt.delivery().await;
     }
@@ -113,7 +113,7 @@ async fn attempt(cache: &Arc<Cache>, job: &Job, tries: u32) -> Result<Attempt, R
     let (resolution, attachments) = fill::resolve(cache, route, &mut waiter, None).await;
     match (resolution, attachments.body) {
         (Resolution::Streaming { .. }, Some(body)) => {
-            let is_current = |entry: &Arc<_>| cache.memory.purges.survives(entry, clock::now());
+            let is_current = |entry: &Arc<Entry>| cache.memory.purges.survives(entry, clock::now()) && !entry.is_softened();
             body.entry().await.filter(is_current).map(|_| Attempt::Done).ok_or(Retry(backoff))
         }
         (Resolution::Failed(failure) | Resolution::OwnFailure(failure), _) => {

@@ -81,11 +81,11 @@ fn response_with_too_many_tags_or_vary_names_passes_unstored() {
 #[test]
 fn redis_keeps_a_limited_number_of_variants() {
     let origin = Origin::start(|call| {
-        Reply::ok().cache("max-age=600").header("Vary", "X-Id").body(call.header("x-id").unwrap().to_owned())
+        Reply::ok().cache("max-age=600").header("Vary", "X-Theme").body(call.header("x-theme").unwrap().to_owned())
     });
     let fleet = Fleet::start(1, &origin, "");
     for id in numbered(160, |n| n.to_string()) {
-        assert_eq!(fleet[0].get_with("/a", &[("X-Id", &id)]).text(), id);
+        assert_eq!(fleet[0].get_with("/a", &[("X-Theme", &id)]).text(), id);
     }
     eventually("every fill is committed", || fleet.redis.keys("*:lease").is_empty());
     assert_eq!(fleet.redis.keys("*:stale").len(), 128);

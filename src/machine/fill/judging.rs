@@ -1,4 +1,4 @@
-//! The second phase of a fill: decide what becomes of the origin's response.
+//! The `Fetching` and `Inspecting` phases: decide what becomes of the origin's response.
 
 use std::time::Duration;
 
@@ -87,7 +87,7 @@ impl Sent {
         let mut conclusion = Conclusion::new(fill.unshared(refusal));
         if blames_request(response.status()) && fill.request.cause != Cause::Job {
             // The origin cannot take one client's headers. That says nothing of the key or its old copy.
-            fill.note_futile(refusal, cx);
+            fill.note_failed_follow_up(refusal, cx);
             if fill.flight.previous().is_some_and(|entry| entry.is_usable(cx.now)) {
                 conclusion.outcome = Outcome::Retry;
             }
@@ -192,8 +192,8 @@ fn follow_up(
     cx: Context,
 ) -> Judgement {
     let request = &fill.request;
-    let was_futile = cx.memory.unshared(request.id, Asker::FollowUp, cx.now).is_some();
-    let conclusion = if was_futile || sent.cannot_be_repeated(response.headers()) {
+    let has_failed_before = cx.memory.unshared(request.id, Asker::FollowUp, cx.now).is_some();
+    let conclusion = if has_failed_before || sent.cannot_be_repeated(response.headers()) {
         fill.note_unshared(refusal, cx);
         let settlement = Settlement::release(fill.unshared_end(refusal));
         Conclusion { settlement, ..Conclusion::new(fill.unshared(refusal)) }

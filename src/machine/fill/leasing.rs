@@ -1,4 +1,4 @@
-//! The first phase of a fill: find the entry in Redis, or get the lease, or wait for the node that has it.
+//! The `Leasing` phase: find the entry in Redis, or get the lease, or wait for the node that has it.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ pub struct Leasing {
     lookup: Lookup,
     setbacks: u32,
     gives_up: Time,
-    /// The fleet's backoff for this key holds only for another client.
+    /// The fleet's last failure was blamed on another client, so this fill ignores its backoff.
     skips_backoff: bool,
 }
 
@@ -119,7 +119,8 @@ impl Leasing {
     }
 
     fn on_held(&mut self, token: String, stamp: Position, fill: &mut Progress, cx: Context) -> LeasingResult {
-        // The last holder stored nothing. Signed-in clients would otherwise take turns, one node after another.
+        // The lease has changed hands with no entry stored, so the answer is probably one for each user.
+        // This fill fetches now, and does not wait for each node in turn.
         if fill.request.is_guarded() && self.has_waited() && self.lookup.awaited != token {
             return Leasing::without_lease(fill, cx);
         }

@@ -82,7 +82,7 @@ impl Progress {
                 self.request.route.breaker.fail(entry.id, cx.now);
             }
         }
-        self.note_futile(Refusal::Status, cx);
+        self.note_failed_follow_up(Refusal::Status, cx);
         // Another node's own origin may be up. And for a key that is not known to be public, the failure may be
         // this user's alone.
         let says_nothing_of_others =
@@ -112,7 +112,7 @@ impl Progress {
     pub fn retire_previous(&self, refusal: Refusal, cx: Context) -> Settlement {
         let retired = self.flight.previous().inspect(|entry| cx.memory.retire(entry));
         if refusal != Refusal::Busy {
-            self.note_futile(refusal, cx);
+            self.note_failed_follow_up(refusal, cx);
             self.note_unshared(refusal, cx);
         }
         Settlement::Release { end: self.unshared_end(refusal), retired }
@@ -139,7 +139,7 @@ impl Progress {
     }
 
     /// A follow-up that stores nothing is not tried again for a while, as with an image that needs a login.
-    pub fn note_futile(&self, refusal: Refusal, cx: Context) {
+    pub fn note_failed_follow_up(&self, refusal: Refusal, cx: Context) {
         if self.request.cause == Cause::FollowUp {
             cx.memory.set_unshared(self.request.id, Asker::FollowUp, Some(refusal), cx.now);
         }

@@ -1,4 +1,4 @@
-//! The last phase of a fetch: take in the body of a response that can be stored, and store it.
+//! The `Receiving` phase: take in the body of a response that can be stored, and store it.
 
 use std::sync::Arc;
 
@@ -74,7 +74,7 @@ fn store(entry: Arc<Entry>, fill: &Progress, cx: Context) -> Settlement {
         return Settlement::Commit(entry);
     }
     // The origin must confirm it for each client, so it is of no use to waiters or to other nodes.
-    fill.note_futile(Refusal::Expired, cx);
+    fill.note_failed_follow_up(Refusal::Expired, cx);
     memory.set_unshared(entry.id, request.asker(), Some(Refusal::Expired), cx.now);
     Settlement::Release { end: LeaseEnd::Unshared(Refusal::Expired), retired: previous }
 }
