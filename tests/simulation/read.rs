@@ -1,0 +1,113 @@
+//! One client's read on one node. It mirrors `src/proxy/{receive,hit,miss}.rs`, `src/fill/resolve.rs` and the refresh
+//! of an entry in `src/refresh/work.rs`.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use herdgate::body::Body;
+use herdgate::machine::{self, Join, Next, Purpose, RefreshNeed, Resolution, Waiter};
+use herdgate::memory::MemoryLookup;
+use herdgate::policy::{Access, Entry, Read, Time};
+use http::Response;
+
+use crate::checks::{Served, Watch};
+use crate::executor::{now, sleep, timeout};
+use crate::node::Node;
+use crate::site::Question;
+use crate::trace::note;
+use crate::{fill, random};
+
+const PATIENCE_WHEN_FAILING: i64 = 500;
+
+pub fn start(node: &Rc<Node>, question: Question) {
+    let (watch, time) = (Watch::begin(node, question), Time(now()));
+    let rules = &node.routes[question.resource().kind.route()].rules;
+    // The reads are made once and shared, so one is copied only if its key must be narrowed.
+    let mut read = question.read().clone();
+    let mut found = node.memory.find(&read, None, time);
+    if found.entry.as_ref().is_some_and(|entry| matches!(read.access(entry, rules), Access::Unlike(_))) {
+        found = node.memory.find_alike(Arc::make_mut(&mut read), rules, time);
+    }
+    if let Some(entry) = found.entry.as_ref().filter(|entry| entry.is_usable(time) && read.may_use(entry, rules)) {
+        keep_fresh(node, question, &read, entry);
+        return watch.entry(node, entry, Served::Hit);
+    }
+    note!("{} misses {question}", node.name);
+    node.world.counts.borrow_mut().waited += 1;
+    node.waiting.set(node.waiting.get() + 1);
+    node.spawn(miss(node.clone(), watch, read, found));
+}
+
+fn keep_fresh(node: &Rc<Node>, question: Question, read: &Read, entry: &Entry) {
+    let (resource, memory_now) = (question.resource(), (&node.memory, Time(now())));
+    let tags = || vec![resource.route_tag.clone()];
+    if let Some((request, due)) =
+        machine::claim_refresh(&node.routes[resource.kind.route()], read, entry, memory_now, tags)
+    {
+        let worker = node.clone();
+        node.spawn(async move {
+            sleep(due.0 - now() + random::within(0..=2)).await;
+            if let RefreshNeed::Needed(previous) = machine::refresh_need(&request, worker.context()) {
+                fill::join(&worker, request, previous);
+            }
+        });
+    }
+}
+
+async fn miss(node: Rc<Node>, watch: Watch, read: Arc<Read>, found: MemoryLookup) {
+    let resource = watch.question.resource();
+    let (route, tags) = (node.routes[resource.kind.route()].clone(), vec![resource.route_tag.clone()]);
+    let mut waiter = Waiter::new(route, read, tags, Purpose::Client, node.context());
+    let (resolution, response) = resolve(&node, &mut waiter, Some(found)).await;
+    note!("{} resolves {} as {}", node.name, watch.question, <&str>::from(&resolution));
+    match (resolution, response) {
+        (Resolution::Hit(entry, _), _) => {
+            keep_fresh(&node, watch.question, waiter.read(), &entry);
+            watch.entry(&node, &entry, Served::Hit);
+        }
+        (Resolution::Substitute(entry) | Resolution::Rescued(entry, _), _) => {
+            watch.entry(&node, &entry, Served::InPlaceOfOrigin)
+        }
+        (Resolution::Fetched { entry, .. } | Resolution::Collapsed(entry), _)
+        | (Resolution::Streaming { head: entry, .. }, _) => watch.entry(&node, &entry, Served::FromFill),
+        (Resolution::OwnResponse(_) | Resolution::OwnFailure(_), Some(response)) => {
+            watch.own_response(&node, &response)
+        }
+        (Resolution::Failed(_) | Resolution::OwnFailure(_) | Resolution::Overloaded(_), _) => watch.failure(&node),
+        _ => pass(&node, &watch, waiter.read()).await,
+    }
+    watch.waited(&node);
+    node.waiting.set(node.waiting.get() - 1);
+}
+
+async fn resolve(
+    node: &Rc<Node>,
+    waiter: &mut Waiter,
+    mut found: Option<MemoryLookup>,
+) -> (Resolution, Option<Response<Body>>) {
+    loop {
+        let Join { request, previous, is_impatient } = match waiter.look(found.take(), &node.flights, node.context()) {
+            Next::Join(join) => join,
+            Next::Done(resolution) => return (resolution, None),
+        };
+        let copy = previous.clone();
+        let receipt = fill::join(node, request, previous);
+        let early = if is_impatient { Some(timeout(PATIENCE_WHEN_FAILING, receipt.delivery()).await) } else { None };
+        let (outcome, response) = match (early, copy.filter(|entry| entry.serves_on_error(Time(now())))) {
+            (Some(Some(delivery)), _) => delivery,
+            (Some(None), Some(copy)) => return (Resolution::Substitute(copy), None),
+            _ => receipt.delivery().await,
+        };
+        if let Some(resolution) = waiter.take(outcome, &receipt.flight, receipt.leads, node.context()) {
+            return (resolution, response);
+        }
+    }
+}
+
+async fn pass(node: &Node, watch: &Watch, read: &Read) {
+    let (origin, request) = (&node.world.origin, read.as_sent());
+    match origin.answer(origin.begin(&request), &request).await {
+        Ok(response) => watch.own_response(node, &response),
+        Err(_) => watch.failure(node),
+    }
+}

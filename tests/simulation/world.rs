@@ -1,0 +1,74 @@
+//! All that the nodes of one scenario share.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use herdgate::policy::Id;
+
+use crate::counts::Counts;
+use crate::executor::{START, now};
+use crate::network::Server;
+use crate::origin::Origin;
+use crate::site::SITE;
+
+/// The fleet gets this long to recover from a fault, and then the strict checks apply again.
+const RECOVERY: i64 = 4000;
+/// The nodes get this long to join at the start.
+pub const JOINING: i64 = 50;
+
+/// The latest fill for everyone of one variant.
+#[derive(Clone, Copy)]
+pub struct LastFill {
+    pub fetch: usize,
+    pub node: usize,
+    /// How many purges its node had applied when the fill was created.
+    pub purges: u64,
+}
+
+pub struct World {
+    pub server: Rc<Server>,
+    pub origin: Origin,
+    pub counts: RefCell<Counts>,
+    /// By the id that was filled, and the variant.
+    pub last_fills: RefCell<BTreeMap<(Id, usize), LastFill>>,
+    /// For each resource, the time from which no purge or write can still cause a second fetch.
+    pub unpurged_from: Vec<Cell<i64>>,
+    /// For each resource, the tick at which the latest hard purge that reached the log began.
+    pub logged_floors: Vec<Cell<u64>>,
+    /// Whether Redis has been flushed or restarted.
+    pub has_lost_keys: Cell<bool>,
+    faults_in_force: Cell<u32>,
+    calm_from: Cell<i64>,
+}
+
+impl World {
+    pub fn new(origin: Origin) -> World {
+        World {
+            server: Rc::default(),
+            origin,
+            counts: RefCell::default(),
+            last_fills: RefCell::default(),
+            unpurged_from: SITE.resources.iter().map(|_| Cell::new(0)).collect(),
+            logged_floors: SITE.resources.iter().map(|_| Cell::new(0)).collect(),
+            has_lost_keys: false.into(),
+            faults_in_force: 0.into(),
+            calm_from: (START + JOINING).into(),
+        }
+    }
+
+    pub fn begin_fault(&self) {
+        self.counts.borrow_mut().faults += 1;
+        self.faults_in_force.set(self.faults_in_force.get() + 1);
+    }
+
+    pub fn end_fault(&self) {
+        self.faults_in_force.set(self.faults_in_force.get() - 1);
+        self.calm_from.set(now() + RECOVERY);
+    }
+
+    /// Whether all has been well from that time until now.
+    pub fn is_calm_since(&self, time: i64) -> bool {
+        self.faults_in_force.get() == 0 && self.calm_from.get() <= time
+    }
+}
