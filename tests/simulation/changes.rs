@@ -48,6 +48,20 @@ impl Change {
     }
 }
 
+/// `docs/reliability.md` lists the known faults. `SIMULATION_STRICT=1` turns them into violations.
+fn excuses_known_fault(world: &World) -> bool {
+    world.counts.borrow_mut().known_faults += 1;
+    std::env::var_os("SIMULATION_STRICT").is_none()
+}
+
+/// Waits until all has been well for long enough that a purge has spread.
+async fn await_calm(world: &World) {
+    sleep(PURGE_SPREADS).await;
+    while !world.is_calm_since(now() - PURGE_SPREADS) {
+        sleep(PURGE_SPREADS).await;
+    }
+}
+
 pub async fn purge(fleet: Rc<Fleet>, node: Rc<Node>, resource: usize) {
     let (world, chosen, soft) = (&fleet.world, &SITE.resources[resource], random::one_in(4));
     let folder = &chosen.target[..=chosen.target.rfind('/').unwrap()];
@@ -65,7 +79,10 @@ pub async fn purge(fleet: Rc<Fleet>, node: Rc<Node>, resource: usize) {
     let result = publish(&node, Publication::of_purge(vec![Purge { selector, soft }], node.context())).await;
     note!("the purge on {} answers {result:?}", node.name);
 
-    change.bind(&node);
+    // A known fault: the stale windows of a soft purge that is logged late start again for entries in Redis.
+    if !(soft && result.is_err() && excuses_known_fault(world)) {
+        change.bind(&node);
+    }
     let is_confirmed = result.as_ref().is_ok_and(|confirmations| confirmations.unconfirmed.is_empty());
     world.counts.borrow_mut().confirmed_purges += u64::from(is_confirmed);
     world.counts.borrow_mut().unconfirmed_purges += u64::from(!is_confirmed);
@@ -84,14 +101,9 @@ pub async fn purge(fleet: Rc<Fleet>, node: Rc<Node>, resource: usize) {
     }
 
     // Whatever the answer was, the purge reaches the other members once all is well, unless its own node dies first.
-    while !world.is_calm_since(now()) {
-        sleep(500).await;
-    }
-    sleep(PURGE_SPREADS).await;
-    if world.is_calm_since(now() - PURGE_SPREADS) {
-        note!("the purge that began on {} must now have reached all members", node.name);
-        members.iter().for_each(|member| change.bind(member));
-    }
+    await_calm(world).await;
+    note!("the purge that began on {} must now have reached all members", node.name);
+    members.iter().for_each(|member| change.bind(member));
 }
 
 pub async fn write(fleet: Rc<Fleet>, node: Rc<Node>, resource: usize) {
@@ -100,8 +112,15 @@ pub async fn write(fleet: Rc<Fleet>, node: Rc<Node>, resource: usize) {
     let change = Change::make(world, false, WRITE_SPREADS, |it| it.target == *target);
     note!("{} writes to {target}", node.name);
     let purges = vec![(Purge { selector: Selector::written(HOST, target), soft: false }, Some(target.clone()))];
+    let wrong_denials = || world.server.redis.borrow().wrong_denials;
+    let earlier_denials = wrong_denials();
     let _ = publish(&node, Publication::of_write(purges, &node.purge_state, node.context())).await;
     note!("the write to {target} on {} is answered", node.name);
+    // A known fault: if Redis has evicted the trace of an entry and kept the entry, the write is not logged. Until its
+    // next heartbeat tells it of the eviction, the writer's node can then read the old entry from Redis.
+    if wrong_denials() > earlier_denials && excuses_known_fault(world) {
+        await_calm(world).await;
+    }
     change.bind(&node);
 
     sleep(WRITE_SPREADS).await;

@@ -9,7 +9,7 @@ use crate::node::Node;
 use crate::origin::{self, FETCH, Fetch};
 use crate::site::{Kind, Question};
 use crate::trace::require;
-use crate::world::LastFill;
+use crate::world::FillRecord;
 
 /// With no fault, a read may still meet several fills that purges overtake.
 const LONGEST_CALM_WAIT: i64 = 2000;
@@ -125,23 +125,22 @@ impl Watch {
     }
 }
 
-/// Checks a fetch that a fill has just begun. `purges` is how many its node had applied when the fill was created.
-pub fn one_fill(node: &Node, id: Id, number: usize, purges: u64) {
-    let world = &node.world;
+/// Checks a fetch that a fill has just begun against the last one for the same id and variant.
+pub fn one_fill(node: &Node, id: Id, this: FillRecord) {
+    let (world, number) = (&node.world, this.fetch);
     let question = world.origin.fetch(number).question;
     if question.user != 0 || question.resource().kind == Kind::Account {
         return;
     }
-    let this = LastFill { fetch: number, node: node.number, purges };
+    let is_watched = |created| world.is_calm_since(created) && created >= world.unpurged_from[question.resource].get();
+    world.counts.borrow_mut().watched_fills += u64::from(is_watched(this.created));
     let Some(last) = world.last_fills.borrow_mut().insert((id, question.variant), this) else { return };
-    let Fetch { began, answered, ended, .. } = world.origin.fetch(last.fetch);
+    let Fetch { answered, ended, .. } = world.origin.fetch(last.fetch);
     let what =
         || format!("{} began fetch {number} of {question} after fetch {} by node-{}", node.name, last.fetch, last.node);
-    let is_repeated_here =
-        last.node == node.number && last.purges.min(purges) == node.memory.purges.latest() && ended > now();
-    require!(!is_repeated_here, "one fill on a node", "{}", what());
-    if world.is_calm_since(began) && began >= world.unpurged_from[question.resource].get() {
-        world.counts.borrow_mut().watched_fills += 1;
+    let is_unpurged = last.purges.min(this.purges) == node.memory.purges.latest();
+    require!(!(last.node == node.number && is_unpurged && ended > now()), "one fill on a node", "{}", what());
+    if is_watched(last.created.min(this.created)) {
         // The earliest refresh comes at half of a lifetime that jitter has cut by a tenth.
         let is_due = ended <= now() && now() >= answered + question.resource().ttl * 2 / 5;
         require!(is_due, "one fill in the fleet", "{}", what());

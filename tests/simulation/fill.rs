@@ -18,6 +18,7 @@ use crate::node::{Mailbox, Node};
 use crate::redis::{Claim, Upload, span};
 use crate::site::Question;
 use crate::trace::note;
+use crate::world::FillRecord;
 use crate::{checks, random};
 
 const LEASE_POLL: i64 = 200;
@@ -53,8 +54,7 @@ pub fn join(node: &Rc<Node>, request: FillRequest, previous: Option<Arc<Entry>>)
             claim: None,
             lease_ended: None,
             renews: Rc::default(),
-            purges_at_start: node.memory.purges.latest(),
-            fetch: 0,
+            record: FillRecord { fetch: 0, node: node.number, created: now(), purges: node.memory.purges.latest() },
             body: Default::default(),
         };
         node.spawn(driver.run());
@@ -70,9 +70,8 @@ struct Driver {
     claim: Option<Claim>,
     lease_ended: Option<Rc<Latch>>,
     renews: Rc<Cell<bool>>,
-    purges_at_start: u64,
-    /// The number of its latest fetch, and the body that is arriving.
-    fetch: usize,
+    record: FillRecord,
+    /// The body that is arriving.
     body: bytes::Bytes,
 }
 
@@ -114,7 +113,7 @@ impl Driver {
             FillCommand::Buffer(_) => unreachable!("no client sends GraphQL"),
             FillCommand::Receive(body) => FillEvent::Body(self.receive(body).await),
             FillCommand::KeepReceiving => {
-                let sent = self.node.world.origin.send_slow_body(self.fetch).await;
+                let sent = self.node.world.origin.send_slow_body(self.record.fetch).await;
                 FillEvent::Body(sent.map_or_else(BodyEvent::Broken, |()| self.completed()))
             }
             FillCommand::Commit { entry, stamp } => FillEvent::Committed(self.commit(&entry, stamp).await),
@@ -197,10 +196,10 @@ impl Driver {
 
     async fn send(&mut self, request: Request) -> FillEvent {
         let origin = &self.node.world.origin;
-        self.fetch = origin.begin(&request);
-        note!("{} begins fetch {}", self.node.name, self.fetch);
-        checks::one_fill(&self.node, self.fill.request().id, self.fetch, self.purges_at_start);
-        match origin.answer(self.fetch, &request).await {
+        self.record.fetch = origin.begin(&request);
+        note!("{} begins fetch {}", self.node.name, self.record.fetch);
+        checks::one_fill(&self.node, self.fill.request().id, self.record);
+        match origin.answer(self.record.fetch, &request).await {
             Ok(response) => FillEvent::Responded { response, is_empty: false },
             Err(kind) => FillEvent::NoResponse(kind),
         }
@@ -209,8 +208,8 @@ impl Driver {
     async fn receive(&mut self, body: Body) -> BodyEvent {
         let Body::Whole(body) = body else { unreachable!("the origin sends whole bodies") };
         self.body = body;
-        if self.node.world.origin.fetch(self.fetch).status != 304 && random::one_in(5) {
-            self.node.world.origin.fetches.borrow_mut()[self.fetch].ended = i64::MAX;
+        if self.node.world.origin.fetch(self.record.fetch).status != 304 && random::one_in(5) {
+            self.node.world.origin.fetches.borrow_mut()[self.record.fetch].ended = i64::MAX;
             sleep(2).await;
             return BodyEvent::Slow;
         }

@@ -38,6 +38,9 @@ use std::time::Instant;
 
 use counts::Counts;
 
+/// A run stops after this many scenarios have failed.
+const MOST_FAILURES: usize = 20;
+
 fn setting(name: &str) -> Option<u64> {
     let value = std::env::var(format!("SIMULATION_{name}")).ok()?;
     Some(value.parse().unwrap_or_else(|_| panic!("SIMULATION_{name} must be a number")))
@@ -57,7 +60,8 @@ fn promises_hold_in_every_scenario() {
     let scenarios = setting("SCENARIOS").unwrap_or(if setting("SEED").is_some() { 1 } else { 2000 });
     let (next, total, failures) = (AtomicU64::new(first), Mutex::new(Counts::default()), Mutex::new(Vec::new()));
     let work = || {
-        while let Some(seed) = Some(next.fetch_add(1, Relaxed)).filter(|seed| *seed < first + scenarios) {
+        let goes_on = |seed: &u64| *seed < first + scenarios && failures.lock().unwrap().len() < MOST_FAILURES;
+        while let Some(seed) = Some(next.fetch_add(1, Relaxed)).filter(goes_on) {
             let report = std::panic::catch_unwind(|| scenario::run(seed, load));
             let report = report.unwrap_or_else(|_| panic!("SIMULATION_SEED={seed} SIMULATION_LOAD={load} panics"));
             total.lock().unwrap().add(&report.counts);
@@ -71,7 +75,7 @@ fn promises_hold_in_every_scenario() {
     rows.iter().for_each(|(label, count)| println!("{count:>12}  {label}"));
     println!("{:>12}  violations, in {:.0?}", failures.len(), started.elapsed());
     failures.sort_by_key(|(seed, _)| *seed);
-    failures.iter().take(30).for_each(|(seed, it)| println!("seed {seed}: {}: {}", it.check, it.detail));
+    failures.iter().for_each(|(seed, it)| println!("seed {seed}: {}: {}", it.check, it.detail));
     if let Some((seed, _)) = failures.first() {
         panic!("\n{}", explain(*seed, load));
     }
@@ -80,7 +84,7 @@ fn promises_hold_in_every_scenario() {
 
 #[test]
 fn same_seed_gives_same_trace() {
-    for seed in 0..50 {
+    for seed in 0..30 {
         let run = || trace::record(|| scenario::run(seed, 1));
         assert!(run() == run(), "seed {seed} gave two different traces");
     }

@@ -6,6 +6,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use futures_util::future::{Either, select};
 use herdgate::machine::{Logged, Unavailable};
 use herdgate::policy::{Id, Position};
 
@@ -190,8 +191,10 @@ impl Link {
                 }
             }
         });
-        let Some(reply) = timeout(limit, slot.1.wait_for(|| slot.0.take())).await else {
-            note!("a call to Redis times out after {limit} ms");
+        let closed = connection.changed.wait_until(|| connection.session.get() != session);
+        let answer = timeout(limit, select(slot.1.wait_for(|| slot.0.take()), closed)).await;
+        let Some(Either::Left((reply, _))) = answer else {
+            note!("a call to Redis gets no reply");
             if connection.session.get() == session && connection.replies.get() == replies {
                 connection.set_up(false);
             }

@@ -22,7 +22,6 @@ pub const TIMEOUT: i64 = 30_000;
 pub struct Fetch {
     pub question: Question,
     pub began_tick: u64,
-    pub began: i64,
     /// When its head arrived, and when it was over. Both are `i64::MAX` until then.
     pub answered: i64,
     pub ended: i64,
@@ -69,7 +68,7 @@ impl Origin {
     pub fn begin(&self, request: &Request) -> usize {
         let (question, mut fetches) = (Question::of(request), self.fetches.borrow_mut());
         let (answered, ended) = (i64::MAX, i64::MAX);
-        fetches.push(Fetch { question, began_tick: tick(), began: now(), answered, ended, status: 0, version: 0 });
+        fetches.push(Fetch { question, began_tick: tick(), answered, ended, status: 0, version: 0 });
         fetches.len() - 1
     }
 

@@ -68,11 +68,14 @@ async fn perform(command: FollowerCommand, node: &Node) -> Result<FollowerEvent,
 async fn sweep(node: Rc<Node>) {
     loop {
         let due = now() + SWEPT_EVERY;
-        node.purge_state.sweep(node.is_in_fleet(), node.context());
         sleep(random::within(50..=60)).await;
         // It is the follower that asks for sweeps.
         let is_requested = || node.memory.purges.sweep_requested().now_or_never().is_some();
-        timeout(due - now(), node.followed.wait_until(is_requested)).await;
+        let was_requested = timeout(due - now(), node.followed.wait_until(is_requested)).await.is_some();
+        // Sweeps cost more than all else, so most of those that could only free memory are left out.
+        if was_requested || node.memory.has_unlisted() || random::one_in(8) {
+            node.purge_state.sweep(node.is_in_fleet(), node.context());
+        }
     }
 }
 

@@ -71,8 +71,8 @@ impl<K: Ord, V> Expiring<K, V> {
         self.0.insert(key, (value, until));
     }
 
-    fn evict_some(&mut self) {
-        self.0.retain(|_, _| !random::one_in(4));
+    fn evict_some(&mut self) -> Vec<(K, (V, i64))> {
+        self.0.extract_if(.., |_, _| random::one_in(4)).collect()
     }
 }
 
@@ -115,6 +115,9 @@ pub struct Redis {
     /// The ids whose leases have ended, for the network to announce.
     pub published: Vec<Id>,
     server: u32,
+    /// How often `knows_of` has said no only because the trace had been evicted.
+    pub wrong_denials: u32,
+    evicted_traces: Expiring<String, ()>,
     has_evicted: bool,
     /// Stands in for the microseconds of the server's clock.
     epochs_begun: u64,
@@ -132,7 +135,9 @@ impl Redis {
         keys.fresh.evict_some();
         keys.leases.evict_some();
         keys.vary.evict_some();
-        keys.traces.evict_some();
+        for (target, ((), expires)) in keys.traces.evict_some() {
+            self.evicted_traces.extend(target, (), expires);
+        }
         self.has_evicted = true;
     }
 
@@ -240,7 +245,9 @@ impl Redis {
     }
 
     pub fn knows_of(&mut self, target: String, now: i64) -> bool {
-        self.keys.traces.get(&target, now).is_some()
+        let knows = self.keys.traces.get(&target, now).is_some();
+        self.wrong_denials += u32::from(!knows && self.evicted_traces.get(&target, now).is_some());
+        knows
     }
 
     /// The log's last position. It begins a new epoch if the log may have lost records.

@@ -108,7 +108,7 @@ async fn herd(fleet: Rc<Fleet>, plan: Rc<Plan>, resource: usize) {
 
 /// Purges and writes. Reads come just before and just after many of them, since that is where the races are.
 async fn change(fleet: Rc<Fleet>, plan: Rc<Plan>) {
-    let longest_pause = plan.lasts / random::pick(&[1, 2, 4, 6]);
+    let longest_pause = plan.lasts / random::pick(&[1, 2, 4, 6]) / random::within(1..=1 + plan.load.ilog2() as i64);
     loop {
         sleep(random::within(0..=longest_pause)).await;
         let resource = random::pick(&plan.resources);

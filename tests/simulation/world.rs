@@ -17,12 +17,13 @@ const RECOVERY: i64 = 4000;
 /// The nodes get this long to join at the start.
 pub const JOINING: i64 = 50;
 
-/// The latest fill for everyone of one variant.
+/// A fill that has begun a fetch.
 #[derive(Clone, Copy)]
-pub struct LastFill {
+pub struct FillRecord {
     pub fetch: usize,
     pub node: usize,
-    /// How many purges its node had applied when the fill was created.
+    /// When the fill was created, and how many purges its node had applied by then.
+    pub created: i64,
     pub purges: u64,
 }
 
@@ -30,8 +31,8 @@ pub struct World {
     pub server: Rc<Server>,
     pub origin: Origin,
     pub counts: RefCell<Counts>,
-    /// By the id that was filled, and the variant.
-    pub last_fills: RefCell<BTreeMap<(Id, usize), LastFill>>,
+    /// The latest fill for everyone, by the id that was filled and the variant.
+    pub last_fills: RefCell<BTreeMap<(Id, usize), FillRecord>>,
     /// For each resource, the time from which no purge or write can still cause a second fetch.
     pub unpurged_from: Vec<Cell<i64>>,
     /// For each resource, the tick at which the latest hard purge that reached the log began.
