@@ -113,7 +113,8 @@ async fn attempt(cache: &Arc<Cache>, job: &Job, tries: u32) -> Result<Attempt, R
     let (resolution, attachments) = fill::resolve(cache, route, &mut waiter, None).await;
     match (resolution, attachments.body) {
         (Resolution::Streaming { .. }, Some(body)) => {
-            let is_current = |entry: &Arc<Entry>| cache.memory.purges.survives(entry, clock::now()) && !entry.is_softened();
+            let is_current =
+                |entry: &Arc<Entry>| cache.memory.purges.survives(entry, clock::now()) && !entry.is_softened();
             body.entry().await.filter(is_current).map(|_| Attempt::Done).ok_or(Retry(backoff))
         }
         (Resolution::Failed(failure) | Resolution::OwnFailure(failure), _) => {
