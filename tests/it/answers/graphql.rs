@@ -168,3 +168,15 @@ fn refresher_cannot_repeat_a_mutation() {
     assert_eq!(output.status.code(), Some(2));
     assert!(String::from_utf8_lossy(&output.stderr).contains("mutation"), "{output:?}");
 }
+
+#[test]
+fn answer_that_pauses_past_the_timeout_reaches_its_client_whole() {
+    let rest = Gate::closed();
+    let origin = Origin::start(move |_| Reply::ok().chunk("{\"data\":").pause(rest).chunk("1}"));
+    let node = Node::start(&origin, &format!("{ROUTE}\norigin: {{timeout: 1s}}"));
+    let mut client = post(&node, &json!({"query": "{ n }"})).begin();
+    node.await_metric("not_stored_total{reason=stream}", 1.0);
+    rest.open();
+
+    assert_eq!(client.finish().text(), "{\"data\":1}");
+}
