@@ -55,13 +55,13 @@ impl OriginRequest {
             |validating| OriginRequest { read: read.clone(), form: Form::AsSent, validating, expected_status: None };
         match (previous, fill.cause) {
             (previous, _) if route.sql.is_some() => OriginRequest::for_everyone(fill, previous, cx),
+            (None, Cause::Miss) if !expects_cacheable || !read.fills_first(route) => as_sent(None),
+            (None, Cause::Retry | Cause::Unshared(_)) => as_sent(None),
             _ if read.is_signed() => as_sent(None),
             (Some(entry), cause) if cause.is_client() && can_replace(read, route, &entry) => {
                 as_sent(with_validator(Some(entry), read))
             }
             (Some(entry), Cause::Unshared(_)) if entry.meta.shareable => as_sent(None),
-            (None, Cause::Miss) if !expects_cacheable || !read.fills_first(route) => as_sent(None),
-            (None, Cause::Retry | Cause::Unshared(_)) => as_sent(None),
             (previous, _) => OriginRequest::for_everyone(fill, previous, cx),
         }
     }

@@ -31,6 +31,9 @@ impl Directives {
         let mut general = Directives::default();
         for member in fields::list(headers, header::CACHE_CONTROL) {
             general.add(fields::pair(member));
+            if memchr::memchr2(b';', b' ', member).is_none() {
+                continue;
+            }
             // `private; max-age=0` is malformed, but skipping it would let a route's ttl share the response.
             for word in fields::split(member, b';').flat_map(|piece| fields::split(piece, b' ')) {
                 if ["private", "no-store", "no-cache"].iter().any(|ban| word.eq_ignore_ascii_case(ban.as_bytes())) {

@@ -130,10 +130,13 @@ impl Read {
 
     /// Whether the request seems to be for an asset. It decides only how the request waits, never what it gets.
     pub fn seems_for_asset(&self) -> bool {
-        const EXTENSIONS: &str = "css js mjs wasm woff woff2 ttf otf png jpg jpeg gif svg webp avif ico mp3 mp4 webm";
+        const EXTENSIONS: [&str; 19] = [
+            "css", "js", "mjs", "wasm", "woff", "woff2", "ttf", "otf", "png", "jpg", "jpeg", "gif", "svg", "webp",
+            "avif", "ico", "mp3", "mp4", "webm",
+        ];
         let extension = self.request.uri.path().rsplit_once('.').map_or("", |(_, extension)| extension);
         let destination = fields::bytes(&self.request.headers, "sec-fetch-dest").unwrap_or_default();
-        EXTENSIONS.split(' ').any(|known| known.eq_ignore_ascii_case(extension))
+        EXTENSIONS.iter().any(|known| known.eq_ignore_ascii_case(extension))
             || matches!(destination, b"style" | b"script" | b"font" | b"image" | b"audio" | b"video")
     }
 

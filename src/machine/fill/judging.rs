@@ -119,15 +119,15 @@ impl Candidate {
     /// An answer that is not stored anyway matters only if it would retire a good copy.
     pub fn needs_inspection(&self, fill: &Progress, cx: Context) -> bool {
         let request = &fill.request.read.request;
-        let may_be_graphql = request.method == Method::POST || graphql::may_be_in_url(request);
-        may_be_graphql
+        let matters = match self.admitted {
+            Ok(_) => true,
+            Err(Refusal::Stream | Refusal::TooLarge) => false,
+            Err(_) => self.response.status().is_success() && fill.fallback(cx).is_some(),
+        };
+        matters
             && !self.is_confirmed
             && fill.request.rules().sql.is_none()
-            && match self.admitted {
-                Ok(_) => true,
-                Err(Refusal::Stream | Refusal::TooLarge) => false,
-                Err(_) => self.response.status().is_success() && fill.fallback(cx).is_some(),
-            }
+            && (request.method == Method::POST || graphql::may_be_in_url(request))
     }
 
     /// The body, with the one header that is needed to read it. [`Candidate::on_buffered`] takes it back.
