@@ -19,7 +19,30 @@ struct Scheduler {
     tasks: Vec<Option<Pin<Box<dyn Future<Output = ()>>>>>,
     free: Vec<usize>,
     ready: Vec<usize>,
+    /// By slot. It keeps a task from being in `ready` twice.
+    is_ready: Vec<bool>,
     timers: BinaryHeap<Reverse<(i64, usize)>>,
+}
+
+impl Scheduler {
+    fn wake(&mut self, slot: usize) {
+        if !std::mem::replace(&mut self.is_ready[slot], true) {
+            self.ready.push(slot);
+        }
+    }
+
+    fn next_ready(&mut self) -> Option<usize> {
+        if self.ready.is_empty() {
+            NOW.set(self.timers.peek()?.0.0);
+            while let Some(&Reverse((_, slot))) = self.timers.peek().filter(|timer| timer.0.0 == now()) {
+                self.timers.pop();
+                self.wake(slot);
+            }
+        }
+        let slot = self.ready.swap_remove(random::below(self.ready.len()));
+        self.is_ready[slot] = false;
+        Some(slot)
+    }
 }
 
 thread_local! {
@@ -44,10 +67,11 @@ pub fn spawn(task: impl Future<Output = ()> + 'static) {
     SCHEDULER.with_borrow_mut(|scheduler| {
         let slot = scheduler.free.pop().unwrap_or_else(|| {
             scheduler.tasks.push(None);
+            scheduler.is_ready.push(false);
             scheduler.tasks.len() - 1
         });
         scheduler.tasks[slot] = Some(Box::pin(task));
-        scheduler.ready.push(slot);
+        scheduler.wake(slot);
     });
 }
 
@@ -58,7 +82,7 @@ pub fn stop() {
 
 /// Runs until [`stop`] is called or nothing is left to do. Then it drops all tasks and resets the clock.
 pub fn run() {
-    while let Some(slot) = next_ready().filter(|_| !STOPPED.get()) {
+    while let Some(slot) = SCHEDULER.with_borrow_mut(Scheduler::next_ready).filter(|_| !STOPPED.get()) {
         let Some(mut task) = SCHEDULER.with_borrow_mut(|scheduler| scheduler.tasks[slot].take()) else { continue };
         CURRENT.set(slot);
         match task.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
@@ -72,18 +96,6 @@ pub fn run() {
     STOPPED.set(false);
 }
 
-fn next_ready() -> Option<usize> {
-    SCHEDULER.with_borrow_mut(|Scheduler { ready, timers, .. }| {
-        if ready.is_empty() {
-            NOW.set(timers.peek()?.0.0);
-            while timers.peek().is_some_and(|timer| timer.0.0 == now()) {
-                ready.extend(timers.pop().map(|timer| timer.0.1));
-            }
-        }
-        Some(ready.swap_remove(random::below(ready.len())))
-    })
-}
-
 /// A sleep of zero still lets other tasks run.
 pub fn sleep(span: i64) -> impl Future<Output = ()> {
     let (until, mut is_set) = (now() + span, false);
@@ -91,7 +103,7 @@ pub fn sleep(span: i64) -> impl Future<Output = ()> {
         if !std::mem::replace(&mut is_set, true) {
             SCHEDULER.with_borrow_mut(|scheduler| match until > now() {
                 true => scheduler.timers.push(Reverse((until, CURRENT.get()))),
-                false => scheduler.ready.push(CURRENT.get()),
+                false => scheduler.wake(CURRENT.get()),
             });
             return Poll::Pending;
         }
@@ -114,7 +126,7 @@ pub struct Signal(RefCell<Vec<usize>>);
 
 impl Signal {
     pub fn notify(&self) {
-        SCHEDULER.with_borrow_mut(|scheduler| scheduler.ready.append(&mut self.0.borrow_mut()));
+        SCHEDULER.with_borrow_mut(|scheduler| self.0.borrow_mut().drain(..).for_each(|slot| scheduler.wake(slot)));
     }
 
     pub fn wait_for<T>(&self, mut value: impl FnMut() -> Option<T>) -> impl Future<Output = T> {

@@ -49,6 +49,9 @@ pub fn run(seed: u64, load: i64) -> Report {
             Fault::any().inflict(fleet, random::within(1..=random::pick(&[300, lasts / 4, lasts / 2]))).await;
         });
     }
+    if lasts > 10_000 && random::one_in(3) {
+        spawn(miss_purges(fleet.clone(), plan.clone()));
+    }
     spawn(change(fleet.clone(), plan.clone()));
     spawn(browse(fleet.clone(), plan));
     executor::run();
@@ -104,6 +107,22 @@ async fn herd(fleet: Rc<Fleet>, plan: Rc<Plan>, resource: usize) {
             sleep(random::within(0..=8)).await;
         }
     }
+}
+
+/// A node is cut off while purges are logged, and Redis loses them before it is back. Chance alone seldom does this.
+async fn miss_purges(fleet: Rc<Fleet>, plan: Rc<Plan>) {
+    let resource = random::pick(&plan.resources);
+    sleep(JOINING).await;
+    herd(fleet.clone(), plan, resource).await;
+    sleep(300).await;
+    spawn(Fault::NodeCutOff.inflict(fleet.clone(), random::within(500..=2500)));
+    for resource in [resource, random::below(SITE.resources.len())] {
+        sleep(random::within(1..=100)).await;
+        let node = fleet.any_node();
+        node.spawn(changes::purge(fleet.clone(), node.clone(), resource));
+    }
+    sleep(random::within(1..=100)).await;
+    random::pick(&[Fault::LogTrimmed, Fault::RedisFlushed, Fault::RedisKilled]).inflict(fleet, 1).await;
 }
 
 /// Purges and writes. Reads come just before and just after many of them, since that is where the races are.
