@@ -95,11 +95,11 @@ impl EntryStore {
             .text(lookup.stamp.map_or("", |_| token))
             .text(lookup.stamp.unwrap_or_default())
             .ms(LEASE_LASTS)
-            .text(&lookup.awaited)
-            .text(&lookup.beaten)
+            .text(&lookup.awaited_token)
+            .text(&lookup.purged_token)
             .flag(lookup.heeds_backoff)
             .flag(lookup.for_client)
-            .class(if lookup.awaited.is_empty() { CallClass::Urgent } else { CallClass::Normal });
+            .class(if lookup.awaited_token.is_empty() { CallClass::Urgent } else { CallClass::Normal });
         // Lifetimes count from before the call, so a slow reply can only make them shorter.
         let asked = clock::now();
         let reply = self.link.send(call).await?.list()?;

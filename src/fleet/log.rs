@@ -29,14 +29,20 @@ impl FleetLog {
     }
 
     /// Appends the records, and returns the position of the last. `applied` is how far this node has followed the log.
-    /// `urgent` means that a client waits.
-    pub async fn append(&self, records: &[LogRecord], applied: Position, urgent: bool) -> Result<Position> {
+    /// The records are dated `delay` ago. `urgent` means that a client waits.
+    pub async fn append(
+        &self,
+        records: &[LogRecord],
+        applied: Position,
+        delay: Duration,
+        urgent: bool,
+    ) -> Result<Position> {
         let mut logged: Option<Position> = None;
         for batch in records.chunks(BATCH) {
             let call = RedisCall::script(&APPEND, [self.keys.fleet("log")])
                 .text(logged.unwrap_or(applied))
                 .text(KEPT)
-                .text(clock::unix_ms());
+                .text((Time(clock::unix_ms()) - delay).0);
             let call = batch
                 .iter()
                 .try_fold(call, |call, record| serde_json::to_vec(record).map(|json| call.bytes(json)))

@@ -23,9 +23,9 @@ pub struct Lookup {
     /// The stamp for the lease. `None` only looks.
     pub stamp: Option<Position>,
     /// The token of the lease that the caller has been waiting for.
-    pub awaited: String,
+    pub awaited_token: String,
     /// The token of a lease that the caller has proved purged.
-    pub beaten: String,
+    pub purged_token: String,
     /// The caller has a copy to serve, so it leaves a key alone whose fetch has just failed.
     pub heeds_backoff: bool,
     /// A client waits, which the lease's holder is told.

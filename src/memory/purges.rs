@@ -54,12 +54,17 @@ struct Table {
 /// purge also applies to the entries that this node reads from Redis.
 pub struct Pending {
     number: u64,
+    applied_at: Time,
     pending: Arc<Mutex<BTreeSet<u64>>>,
 }
 
 impl Pending {
     pub fn number(&self) -> u64 {
         self.number
+    }
+
+    pub fn applied_at(&self) -> Time {
+        self.applied_at
     }
 }
 
@@ -117,10 +122,10 @@ impl Purges {
         }
     }
 
-    fn add<'a>(&self, marks: &mut PurgeTable, purges: impl IntoIterator<Item = &'a Purge>, at: Time) -> u64 {
+    fn add<'a>(&self, table: &mut PurgeTable, purges: impl IntoIterator<Item = &'a Purge>, at: Time) -> u64 {
         let number = self.latest() + 1;
         for purge in purges {
-            if marks.add(purge, number, at) {
+            if table.add(purge, number, at) {
                 self.request_sweep();
             }
         }
@@ -132,7 +137,7 @@ impl Purges {
         let mut table = self.table.write();
         let number = self.add(&mut table.local, purges, now);
         self.pending.lock().insert(number);
-        Pending { number, pending: self.pending.clone() }
+        Pending { number, applied_at: now, pending: self.pending.clone() }
     }
 
     /// Applies the next record of the log, which was written at the time `at`.

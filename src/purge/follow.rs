@@ -40,8 +40,8 @@ async fn perform(command: FollowerCommand, purger: &Purger, fleet: &Fleet) -> Re
             FollowerEvent::Heartbeat { reply, shards, fleet_size: fleet.size() }
         }
         FollowerCommand::Read { after, wait } => FollowerEvent::Records(fleet.log.read(after, wait).await?),
-        FollowerCommand::Append { records, applied } => {
-            let position = fleet.log.append(&records, applied, false).await?;
+        FollowerCommand::Append { records, applied, delay } => {
+            let position = fleet.log.append(&records, applied, delay, false).await?;
             purger.reclaim_due.notify_one();
             FollowerEvent::Appended(position)
         }

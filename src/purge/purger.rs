@@ -139,8 +139,8 @@ impl Purger {
                 PublishCommand::FindTrace(_) if !fleet.is_up() => PublishEvent::Traced(Err(Unavailable)),
                 PublishCommand::FindTrace(target) => PublishEvent::Traced(fleet.entries.knows_of(&target).await),
                 PublishCommand::Append { .. } if !fleet.is_up() => PublishEvent::Appended(Err(Unavailable)),
-                PublishCommand::Append { records, applied, is_urgent } => {
-                    PublishEvent::Appended(Box::pin(fleet.log.append(&records, applied, is_urgent)).await)
+                PublishCommand::Append { records, applied, delay, is_urgent } => {
+                    PublishEvent::Appended(Box::pin(fleet.log.append(&records, applied, delay, is_urgent)).await)
                 }
                 PublishCommand::AwaitEcho(logged) => {
                     self.reclaim_due.notify_one();

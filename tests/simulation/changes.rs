@@ -79,10 +79,7 @@ pub async fn purge(fleet: Rc<Fleet>, node: Rc<Node>, resource: usize) {
     let result = publish(&node, Publication::of_purge(vec![Purge { selector, soft }], node.context())).await;
     note!("the purge on {} answers {result:?}", node.name);
 
-    // A known fault: the stale windows of a soft purge that is logged late start again for entries in Redis.
-    if !(soft && result.is_err() && excuses_known_fault(world)) {
-        change.bind(&node);
-    }
+    change.bind(&node);
     let is_confirmed = result.as_ref().is_ok_and(|confirmations| confirmations.unconfirmed.is_empty());
     world.counts.borrow_mut().confirmed_purges += u64::from(is_confirmed);
     world.counts.borrow_mut().unconfirmed_purges += u64::from(!is_confirmed);

@@ -162,8 +162,8 @@ impl Sides<'_> {
                     vary: holder.vary.into(),
                     known: Bytes::copy_from_slice(&(random::below(3) as u64).to_be_bytes()),
                     stamp: (!random::one_in(8)).then_some(stamp),
-                    awaited: token(1),
-                    beaten: token(4),
+                    awaited_token: token(1),
+                    purged_token: token(4),
                     heeds_backoff: random::one_in(2),
                     for_client: random::one_in(2),
                     replicas: None,
@@ -184,7 +184,7 @@ impl Sides<'_> {
             0 => {
                 let purge = |_| Purge { selector: Selector::Tag(random::bits().to_string()), soft: random::one_in(2) };
                 let records: Vec<_> = (0..=random::below(2)).map(purge).map(LogRecord::Purge).collect();
-                let logged = real.rank(log.append(&records, real_at, false).await.unwrap());
+                let logged = real.rank(log.append(&records, real_at, Default::default(), false).await.unwrap());
                 [logged, modelled.rank(model.append(records, model_at, now, now))].map(|at| format!("append {at}"))
             }
             // A read that finds nothing blocks until the server's next tick, which would make the sequence too slow.

@@ -161,7 +161,7 @@ impl Driver {
         };
         let (claim, asked) = (self.claim.get_or_insert_with(new_claim).clone(), now());
         self.lease_ended = Some(node.link.ending(*id));
-        let limit = if lookup.awaited.is_empty() { URGENT } else { NORMAL };
+        let limit = if lookup.awaited_token.is_empty() { URGENT } else { NORMAL };
         node.link.call(limit, move |redis| redis.look_up(&claim, &lookup, asked, now())).await
     }
 

@@ -57,10 +57,10 @@ async fn perform(command: FollowerCommand, node: &Node) -> Result<FollowerEvent,
         FollowerCommand::Read { after, wait } => {
             FollowerEvent::Records(node.link.read(after, wait.as_millis() as i64).await?)
         }
-        FollowerCommand::Append { mut records, applied } => {
+        FollowerCommand::Append { mut records, applied, delay } => {
             // Unlogged purges come out of a hash set, in an order that no seed fixes.
             records.sort_by_cached_key(|record| format!("{record:?}"));
-            FollowerEvent::Appended(append(node, records, applied, NORMAL).await?)
+            FollowerEvent::Appended(append(node, records, applied, delay, NORMAL).await?)
         }
     })
 }
@@ -87,9 +87,15 @@ async fn heartbeat(node: &Node, wants_members: bool) -> Result<HeartbeatReply, U
     Ok(reply)
 }
 
-async fn append(node: &Node, records: Vec<LogRecord>, applied: Position, limit: i64) -> Result<Position, Unavailable> {
+async fn append(
+    node: &Node,
+    records: Vec<LogRecord>,
+    applied: Position,
+    delay: std::time::Duration,
+    limit: i64,
+) -> Result<Position, Unavailable> {
     note!("{} appends {records:?}", node.name);
-    let written = now();
+    let written = now() - delay.as_millis() as i64;
     node.link.call(limit, move |redis| redis.append(records, applied, written, now())).await
 }
 
@@ -105,9 +111,9 @@ pub async fn publish(
                 PublishEvent::Traced(node.link.call(URGENT, |redis| redis.knows_of(target, now())).await)
             }
             PublishCommand::Append { .. } if !node.is_in_fleet() => PublishEvent::Appended(Err(Unavailable)),
-            PublishCommand::Append { records, applied, is_urgent } => {
-                PublishEvent::Appended(append(node, records, applied, if is_urgent { URGENT } else { NORMAL }).await)
-            }
+            PublishCommand::Append { records, applied, delay, is_urgent } => PublishEvent::Appended(
+                append(node, records, applied, delay, if is_urgent { URGENT } else { NORMAL }).await,
+            ),
             PublishCommand::AwaitEcho(logged) => {
                 timeout(ECHOES_WITHIN, node.followed.wait_until(|| node.memory.purges.position() >= logged)).await;
                 PublishEvent::Echoed

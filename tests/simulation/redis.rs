@@ -173,13 +173,14 @@ impl Redis {
         let Some(stamp) = lookup.stamp else { return LookupReply::Absent };
         let mut earlier = Lease::default();
         if let Some((lease, expires)) = keys.leases.get(&claim.id, now) {
-            if lease.token != claim.token && lease.token != lookup.beaten && *expires > now {
+            if lease.token != claim.token && lease.token != lookup.purged_token && *expires > now {
                 if lease.outcome.is_empty() {
                     lease.is_waited_for = true;
                     lease.has_client |= lookup.for_client;
                     return LookupReply::Held { token: lease.token.clone(), stamp: lease.stamp };
                 }
-                if lease.token == lookup.awaited || (lookup.heeds_backoff && lease.outcome.starts_with("failed")) {
+                if lease.token == lookup.awaited_token || (lookup.heeds_backoff && lease.outcome.starts_with("failed"))
+                {
                     return LookupReply::Ended(LeaseEnd::decode(&lease.outcome, span(*expires - now)).unwrap());
                 }
             }

@@ -82,7 +82,7 @@ impl Leasing {
     }
 
     fn has_waited(&self) -> bool {
-        !self.lookup.awaited.is_empty()
+        !self.lookup.awaited_token.is_empty()
     }
 
     /// Ends the fill with an entry from Redis, or else keeps it as the copy to replace.
@@ -121,18 +121,18 @@ impl Leasing {
     fn on_held(&mut self, token: String, stamp: Position, fill: &mut Progress, cx: Context) -> LeasingResult {
         // The lease has changed hands with no entry stored, so the answer is probably one for each user.
         // This fill fetches now, and does not wait for each node in turn.
-        if fill.request.is_guarded() && self.has_waited() && self.lookup.awaited != token {
+        if fill.request.is_guarded() && self.has_waited() && self.lookup.awaited_token != token {
             return Leasing::without_lease(fill, cx);
         }
         // A purge that came after the holder's stamp makes its answer useless here, so the next look takes the lease
         // away. A stamp from a later epoch only shows that this node is a moment behind.
         let verdict = || cx.memory.purges.verdict_in_redis(&fill.request.descriptor(), stamp, fill.stamp);
         if stamp.epoch <= fill.stamp.position.epoch && verdict() != Verdict::Valid {
-            self.lookup.beaten = token;
+            self.lookup.purged_token = token;
             self.setbacks += 1;
             return self.ask(fill, cx);
         }
-        self.lookup.awaited = token;
+        self.lookup.awaited_token = token;
         LeasingResult::Wait(FillCommand::AwaitLease)
     }
 

@@ -29,8 +29,9 @@ pub enum FollowerCommand {
     Heartbeat { wants_members: bool },
     /// Read the records after a position, waiting this long for the first. Answered by [`FollowerEvent::Records`].
     Read { after: Position, wait: Duration },
-    /// Answered by [`FollowerEvent::Appended`].
-    Append { records: Vec<LogRecord>, applied: Position },
+    /// Answered by [`FollowerEvent::Appended`]. `delay` is how long the oldest of these purges has waited for Redis.
+    /// The log dates them all back by that, so that the stale window of a soft purge does not start again.
+    Append { records: Vec<LogRecord>, applied: Position, delay: Duration },
 }
 
 pub enum FollowerEvent {
@@ -208,7 +209,7 @@ impl Follower {
         let (reached, _) = self.epochs.untold().filter(|(_, due)| *due <= cx.now)?;
         self.appending = Appending::EpochEnd(reached.position);
         let records = vec![LogRecord::Reached(reached.clone())];
-        Some(FollowerCommand::Append { records, applied: cx.memory.purges.position() })
+        Some(FollowerCommand::Append { records, applied: cx.memory.purges.position(), delay: Duration::ZERO })
     }
 
     fn join_and_flush(&mut self, state: &PurgeState, cx: Context) -> FollowerCommand {
@@ -218,8 +219,8 @@ impl Follower {
             cx.memory.purges.request_sweep();
         }
         let Some(batch) = self.is_joined.then(|| state.take_unlogged()).flatten() else { return self.heartbeat() };
-        let records = batch.records();
+        let (records, delay) = (batch.records(), cx.now.since(batch.pending.applied_at()));
         self.appending = Appending::Unlogged(batch);
-        FollowerCommand::Append { records, applied }
+        FollowerCommand::Append { records, applied, delay }
     }
 }

@@ -21,7 +21,8 @@ pub enum PublishCommand {
     /// Ask whether Redis has a trace of this target. Answered by [`PublishEvent::Traced`].
     FindTrace(String),
     /// Answered by [`PublishEvent::Appended`]. `is_urgent` is set if a writing client waits.
-    Append { records: Vec<LogRecord>, applied: Position, is_urgent: bool },
+    /// `delay` is how long ago the purges were applied on this node.
+    Append { records: Vec<LogRecord>, applied: Position, delay: Duration, is_urgent: bool },
     /// Wait briefly for this node's follower to read the records back, since they would throw away a fill that
     /// began in between. Answered by [`PublishEvent::Echoed`].
     AwaitEcho(Position),
@@ -155,7 +156,8 @@ impl Publication {
             return PublishCommand::Done(Ok(Confirmations::default()));
         };
         let (applied, is_urgent) = (cx.memory.purges.position(), self.to_confirm.is_empty());
-        PublishCommand::Append { records: batch.records(), applied, is_urgent }
+        let delay = cx.now.since(batch.pending.applied_at());
+        PublishCommand::Append { records: batch.records(), applied, delay, is_urgent }
     }
 
     fn poll(&mut self, cx: Context) -> PublishCommand {
