@@ -22,8 +22,8 @@ pub enum Outcome {
         refusal: Refusal,
         only_guarded: bool,
     },
-    /// The origin has turned the leader away, which may not hold for others. They share one more try.
-    LeaderDenied,
+    /// The answer was due to the leader's own request, and may not hold for others. They share one more try.
+    TryOnceMore,
     Failed(Failure),
     Overloaded(Overloaded),
     /// For the leader only: the origin's answer to its own request, which was not stored for this reason.

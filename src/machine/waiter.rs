@@ -240,7 +240,7 @@ impl Waiter {
                 self.vary = Some(vary);
                 None
             }
-            Outcome::LeaderDenied => {
+            Outcome::TryOnceMore => {
                 self.has_retried = true;
                 None
             }

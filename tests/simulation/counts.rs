@@ -32,5 +32,5 @@ counts! {
     confirmed_purges: "purges that answered 200",
     unconfirmed_purges: "purges that answered 202 or 503",
     faults: "faults",
-    known_faults: "writes and soft purges that met a known fault",
+    known_faults: "writes that met the known fault",
 }

@@ -94,7 +94,7 @@ impl Sent {
         } else if self.may_deny_one_client(response.status(), fill) {
             let retired = fill.flight.previous().inspect(|entry| cx.memory.retire(entry));
             fill.request.unstored_run().extend();
-            conclusion.outcome = Outcome::LeaderDenied;
+            conclusion.outcome = Outcome::TryOnceMore;
             conclusion.settlement = Settlement::Release { end: LeaseEnd::HandedBack, retired };
         } else {
             conclusion.settlement = fill.retire_previous(refusal, cx);
@@ -192,11 +192,18 @@ fn follow_up(
     cx: Context,
 ) -> Judgement {
     let request = &fill.request;
+    let cannot_follow = sent.cannot_be_repeated(response.headers());
+    // For a herd it is worth another try all the same, since each waiter would otherwise fetch alone.
     let has_failed_before = cx.memory.unshared(request.id, Asker::FollowUp, cx.now).is_some();
-    let conclusion = if has_failed_before || sent.cannot_be_repeated(response.headers()) {
+    let is_skipped = cannot_follow || (has_failed_before && (request.is_guarded() || fill.flight.followers() == 0));
+    let others_fare_alike =
+        request.is_guarded() || request.read.is_signed() || (cannot_follow && request.cause != Cause::Miss);
+    let conclusion = if is_skipped && others_fare_alike {
         fill.note_unshared(refusal, cx);
         let settlement = Settlement::release(fill.unshared_end(refusal));
         Conclusion { settlement, ..Conclusion::new(fill.unshared(refusal)) }
+    } else if is_skipped {
+        Conclusion::new(Outcome::TryOnceMore)
     } else if fill.sharing.expects_cacheable {
         fill.note_storable(cx);
         return Judgement::FollowUp(refusal, response);

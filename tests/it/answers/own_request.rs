@@ -189,3 +189,23 @@ fn every_head_of_a_resumable_upload_is_answered_by_the_origin() {
         assert_eq!(node.request("HEAD", "/files/1").send().header("upload-offset"), Some(offset));
     }
 }
+
+#[test]
+fn follow_up_that_failed_does_not_break_up_a_later_herd() {
+    let gate = Gate::closed();
+    let origin = Origin::start(move |call| match (call.method.as_str(), call.number) {
+        ("HEAD", _) => Reply::ok().cache("max-age=600"),
+        (_, 2) => Reply::status(503),
+        _ => Reply::ok().cache("max-age=600").after(gate),
+    });
+    let node = Node::start(&origin, "");
+    node.request("HEAD", "/a").send();
+    node.await_metric("origin_failures_total", 1.0);
+    node.await_metric("fills_in_flight", 0.0);
+    node.request("HEAD", "/a").send();
+    let herd = node.request("GET", "/a").herd(5);
+    node.await_waiters(5);
+    gate.open();
+
+    assert_eq!((texts(herd), origin.calls("/a")), (vec!["v4".to_owned(); 5], 4));
+}
