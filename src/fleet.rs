@@ -111,7 +111,7 @@ impl Fleet {
     }
 
     /// Whether this node follows the purge log.
-    pub fn is_up(&self) -> bool {
+    pub fn is_joined(&self) -> bool {
         self.joined.load(Relaxed) && self.link.is_up()
     }
 
@@ -121,7 +121,7 @@ impl Fleet {
     /// behind the log and stamp its entries as older than they are. That costs some hits, but hides no purge. A node
     /// that has lost all masters has probably missed purges, so it must catch up with the log first.
     pub fn is_usable(&self) -> bool {
-        self.is_up() || (self.link.is_in_touch() && self.link.is_sharded())
+        self.is_joined() || (self.link.is_in_touch() && self.link.is_sharded())
     }
 
     /// Records whether this node has caught up with the purge log.

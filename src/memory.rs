@@ -3,6 +3,7 @@
 mod backoffs;
 mod purge_table;
 mod purges;
+mod unlogged_paths;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,6 +23,7 @@ use crate::policy::{Access, Entry, Id, Listing, Read, Refusal, Route, State, Tim
 
 pub use backoffs::Backoffs;
 pub use purges::{Pending, Purges, Stamp};
+pub use unlogged_paths::UnloggedPaths;
 
 /// What an entry costs beyond its head and body: its own fields, moka's records and the allocator's rounding.
 const OVERHEAD: usize = 512;
@@ -96,6 +98,7 @@ pub struct Memory {
     /// When the last complete sweep began.
     swept: AtomicI64,
     pub purges: Purges,
+    pub unlogged_paths: UnloggedPaths,
     pub backoffs: Backoffs,
 }
 
@@ -134,6 +137,7 @@ impl Memory {
             unlisted_seen: i64::MIN.into(),
             swept: 0.into(),
             purges: Purges::default(),
+            unlogged_paths: UnloggedPaths::default(),
             backoffs: Backoffs::default(),
         }
     }

@@ -113,7 +113,7 @@ impl Server {
         }
         if let Some(fleet) = &cache.redis {
             let joined = async {
-                while !fleet.is_up() && fleet.error().is_none() {
+                while !fleet.is_joined() && fleet.error().is_none() {
                     sleep(Duration::from_millis(2)).await;
                 }
             };

@@ -104,7 +104,7 @@ impl Explanation {
                 descriptor.vary.replace(',', ", ")
             ));
         }
-        if matches!(entry.audience.scope, Scope::Alike(_)) {
+        if matches!(entry.audience().scope, Scope::Alike(_)) {
             self.say(
                 "The route supplies its lifetime, so it serves only requests that have the same unknown headers \
                  and ask for its type and language.",

@@ -25,7 +25,7 @@ pub fn status(proxy: &Proxy, name: &str, started: Instant) -> Value {
         "uptime": started.elapsed().as_secs(),
         "nodes": nodes,
         "redis": cache.redis.as_ref().map(|fleet| json!({
-            "up": fleet.is_up(),
+            "up": fleet.is_joined(),
             "namespace": fleet.namespace(),
             "error": fleet.error(),
             "masters": fleet.masters(),
@@ -47,7 +47,7 @@ pub fn metrics(proxy: &Proxy) -> Response<Body> {
     METRICS.tasks.set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64);
     METRICS.members.set(cache.redis.as_ref().map_or(1, |fleet| fleet.size().into()));
     if let Some(fleet) = &cache.redis {
-        METRICS.redis_up.with_label_values::<&str>(&[]).set(fleet.is_up().into());
+        METRICS.redis_up.with_label_values::<&str>(&[]).set(fleet.is_joined().into());
         METRICS.redis_masters_down.set(fleet.masters().iter().filter(|master| !master.up).count() as i64);
         METRICS.hot_entries.set(fleet.entries.hot_entries() as i64);
     }

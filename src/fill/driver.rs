@@ -61,7 +61,8 @@ pub fn join(
         permit: None,
         receiver: None,
     };
-    cache.tasks.spawn(Box::new(driver).run().instrument(span));
+    // Spawning moves a future several times, and this one is large.
+    cache.tasks.spawn(Box::pin(driver.run()).instrument(span));
     (flight, Receipt::Leader(receiver))
 }
 
@@ -82,7 +83,7 @@ struct Driver {
 }
 
 impl Driver {
-    async fn run(mut self: Box<Self>) {
+    async fn run(mut self) {
         let mut event =
             FillEvent::Start { has_redis: self.cache.redis.is_some(), in_fleet: self.cache.fleet().is_some() };
         let mut renewal = None;

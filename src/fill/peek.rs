@@ -20,9 +20,11 @@ const MOST_LOOKS: usize = 8;
 pub async fn peek(cache: &Cache, read: &Read, route: &Route) -> Option<Arc<Entry>> {
     let (entries, purges) = (&cache.fleet()?.entries, &cache.memory.purges);
     let (mut read, mut vary, stamp) = (Cow::Borrowed(read), Vary::default(), purges.stamp());
+    let follows_unlogged_write = cache.memory.unlogged_paths.contains(read.request.target());
     for _ in 0..MOST_LOOKS {
         let lease = entries.lease(read.request.target(), read.key, vary.id(&read));
-        match entries.look_up(&lease, &Lookup { vary: vary.as_str().into(), ..Default::default() }).await.ok()? {
+        let lookup = Lookup { vary: vary.as_str().into(), follows_unlogged_write, ..Default::default() };
+        match entries.look_up(&lease, &lookup).await.ok()? {
             LookupReply::Varies(names) => vary = names,
             LookupReply::Entry(stored) => {
                 let entry = stored.accept(route, purges, stamp, clock::now())?;

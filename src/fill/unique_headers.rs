@@ -54,7 +54,7 @@ pub struct UniqueHeaders(Mutex<VecDeque<WatchedHeader>>);
 impl UniqueHeaders {
     /// Notes the headers that separate a new entry from others, although the config does not name them.
     pub(super) fn note_fill(&self, entry: &Entry, read: &Read, route: &Route) {
-        let unknown = read.flags.unknown && entry.audience.is_narrow();
+        let unknown = read.flags.unknown && entry.audience().is_narrow();
         if !unknown && !read.flags.identity {
             return;
         }

@@ -26,6 +26,7 @@ static RENEW: Script = script!(when_full "renew");
 static COMMIT: Script = script!("commit");
 static RELEASE: Script = script!(when_full "release");
 static QUERIES: Script = script!("queries");
+static EVICTS: Script = script!(when_full "server", "evicts");
 static RECLAIM: Script = script!("reclaim");
 
 static UPLOADS: UploadBudget = UploadBudget::new();
@@ -66,15 +67,33 @@ impl EntryStore {
 
     /// Looks for the entry, first in a replica if it is hot. If it is missing, `lookup` may ask to take the lease.
     pub async fn look_up(&self, lease: &Lease, lookup: &Lookup) -> Result<LookupReply> {
-        let Some(rule) = lookup.replicas else { return self.look_up_original(lease, lookup).await };
-        let found = match self.replicas.look_up(lease, lookup, rule).await {
+        let in_replica = match lookup.replicas {
+            Some(rule) => self.replicas.look_up(lease, lookup, rule).await,
+            None => None,
+        };
+        let mut found = match in_replica {
             Some(found) => found,
             None => self.look_up_original(lease, lookup).await?,
         };
-        if let LookupReply::Entry(StoredEntry { entry: Some((entry, _)), .. }) = &found {
-            self.replicas.note_origin_request(entry, rule);
+        if let LookupReply::Entry(StoredEntry { entry, .. }) = &mut found {
+            if lookup.follows_unlogged_write && self.may_have_evicted_trace(lease).await? {
+                *entry = None;
+            }
+            if let Some(((entry, _), rule)) = entry.as_ref().zip(lookup.replicas) {
+                self.replicas.note_origin_request(entry, rule);
+            }
         }
         Ok(found)
+    }
+
+    /// Whether [`EntryStore::knows_of`] may have said no for this target only because a key was evicted.
+    async fn may_have_evicted_trace(&self, lease: &Lease) -> Result<bool> {
+        for keys in lease.path.iter().chain([&lease.target]) {
+            if self.link.send(RedisCall::script(&EVICTS, [keys.ids()]).class(CallClass::Urgent)).await?.int()? == 1 {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Asks the master that holds the entry itself.

@@ -30,6 +30,9 @@ pub struct Lookup {
     pub heeds_backoff: bool,
     /// A client waits, which the lease's holder is told.
     pub for_client: bool,
+    /// A write to the path was [not logged](crate::memory::UnloggedPaths), so an entry is of no use if Redis has
+    /// evicted any key.
+    pub follows_unlogged_write: bool,
     /// The route's rule, for a look that a replica may answer.
     pub replicas: Option<Replicas>,
 }
@@ -42,7 +45,7 @@ impl Lookup {
 
 pub struct StoredEntry {
     pub version: Bytes,
-    /// `None` for a value that is damaged, misdelivered or of an unknown format.
+    /// `None` for a value that is damaged, misdelivered or of an unknown format, or that a write may have outdated.
     pub entry: Option<(Box<Entry>, Position)>,
 }
 
@@ -50,8 +53,8 @@ impl StoredEntry {
     /// The entry, unless it is damaged, purged or not to be served. `read_at` was taken before Redis was asked.
     pub fn accept(self, route: &Route, purges: &Purges, read_at: Stamp, now: Time) -> Option<Arc<Entry>> {
         let (mut entry, position) = self.entry?;
-        if entry.audience.scope == Scope::Unrecorded {
-            entry.audience = audience_of_format_1(&entry, route)?;
+        if entry.audience().scope == Scope::Unrecorded {
+            entry.set_audience(audience_of_format_1(&entry, route)?);
         }
         entry.mark_wanted();
         purges.survives_in_redis(&entry, position, read_at, now).then(|| entry.into())

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{self, HeaderMap, HeaderValue};
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, Response, StatusCode};
 
 use super::context::Context;
@@ -11,6 +11,8 @@ use super::request::{Cause, FillRequest};
 use crate::body::Body;
 use crate::policy::{self, Answer, Blame, Entry, Moment, Read, Refusal, Request, Route, Vary};
 use crate::policy::{coding, conditional, fields};
+
+const SURROGATE_CAPABILITY: HeaderName = HeaderName::from_static("surrogate-capability");
 
 pub struct OriginRequest {
     /// What the answer is judged against. For [`Form::ForEveryone`] it holds nothing personal.
@@ -72,7 +74,7 @@ impl OriginRequest {
             previous.as_ref().filter(|entry| entry.serves_on_error(cx.now) && cx.memory.backoffs.blames_client(entry));
         let read = match suspected {
             Some(entry) => own
-                .without_client(route, Vary::parse(entry.descriptor().vary).names(), entry.audience.is_narrow())
+                .without_client(route, Vary::parse(entry.descriptor().vary).names(), entry.audience().is_narrow())
                 .into(),
             None if own.is_personal(route) => own.for_everyone(route).into(),
             None => own.clone(),
@@ -130,9 +132,9 @@ impl OriginRequest {
             });
             request.headers.extend(gzip.then(|| (header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"))));
         }
-        if !self.is_as_sent() || !(self.read.is_personal(route) || request.is_signed()) {
+        if !self.is_as_sent() || !(self.read.is_personal(route) || self.read.is_signed()) {
             self.validating.as_ref().inspect(|entry| conditional::add_validators(&mut request.headers, entry));
-            request.headers.append("surrogate-capability", HeaderValue::from_static("herdgate=\"Surrogate/1.0\""));
+            request.headers.append(SURROGATE_CAPABILITY, HeaderValue::from_static("herdgate=\"Surrogate/1.0\""));
         }
         (request, self.read.body.clone())
     }
@@ -169,9 +171,9 @@ impl OriginRequest {
     /// Whether this is the request that the client made, so that an answer that is not stored can be its own.
     pub(super) fn is_clients_own(&self, route: &Route) -> bool {
         let Read { request, flags, .. } = &*self.read;
-        let codings = fields::bytes(&request.headers, header::ACCEPT_ENCODING);
-        let same_codings = codings == self.offers_gzip().then_some(b"gzip");
-        self.is_as_sent() || route.sql.is_some() || (self.is_unreduced() && same_codings && !flags.conditional)
+        let same_codings =
+            || fields::bytes(&request.headers, header::ACCEPT_ENCODING) == self.offers_gzip().then_some(b"gzip");
+        self.is_as_sent() || route.sql.is_some() || (self.is_unreduced() && same_codings() && !flags.conditional)
     }
 
     /// Whether a failure is what the client would have got itself. Its conditions and codings have no say in that.

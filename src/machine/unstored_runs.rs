@@ -32,7 +32,7 @@ impl UnstoredRuns {
     }
 
     pub fn of(&self, read: &Read, route: &Route) -> &UnstoredRun {
-        let segment = read.request.uri.path().split('/').nth(1);
+        let segment = read.request.uri.path().as_bytes().split(|&byte| byte == b'/').nth(1);
         &self.0[FixedState::default().hash_one(segment) as usize % self.0.len()][usize::from(read.is_guarded(route))]
     }
 }

@@ -1,11 +1,10 @@
 //! The headers of a request on its way to the origin.
 
-use std::fmt;
-use std::io::Write;
+use std::net::IpAddr;
 use std::sync::LazyLock;
 
 use http::Version;
-use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use http::header::{self, Entry, HeaderMap, HeaderName, HeaderValue};
 
 use crate::config::HttpOrigin;
 use crate::policy::{Request, fields};
@@ -22,21 +21,29 @@ pub fn has_looped(headers: &HeaderMap) -> bool {
     fields::list(headers, header::VIA).any(|hop| hop.ends_with(PSEUDONYM.as_bytes()))
 }
 
+/// This node's member of Via, for a request in HTTP/1.0, HTTP/1.1 and HTTP/2.
+static VIA: LazyLock<[String; 3]> = LazyLock::new(|| ["1.0", "1.1", "2"].map(|it| format!("{it} {}", *PSEUDONYM)));
+
 /// Joins all lines of a header into one and appends `last`, because many origins read only one line.
-fn join(headers: &mut HeaderMap, name: HeaderName, separator: &str, last: Option<&dyn fmt::Display>) {
-    let mut joined = Vec::with_capacity(48);
-    for line in headers.get_all(&name) {
-        joined.extend_from_slice(line.as_bytes());
-        joined.extend_from_slice(separator.as_bytes());
+fn join(headers: &mut HeaderMap, name: HeaderName, separator: &str, last: Option<HeaderValue>) {
+    match (headers.entry(name), last) {
+        (Entry::Vacant(absent), Some(last)) => drop(absent.insert(last)),
+        (Entry::Vacant(_), None) => {}
+        (Entry::Occupied(mut present), last) => {
+            let lines: Vec<_> = present.iter().chain(&last).map(HeaderValue::as_bytes).collect();
+            if let Ok(joined) = HeaderValue::try_from(lines.join(separator.as_bytes())) {
+                present.insert(joined);
+            }
+        }
     }
-    match last {
-        None => joined.truncate(joined.len().saturating_sub(separator.len())),
-        // Writing to a `Vec` cannot fail.
-        Some(last) => drop(write!(joined, "{last}")),
-    }
-    if let Ok(value) = HeaderValue::from_bytes(&joined) {
-        headers.insert(name, value);
-    }
+}
+
+/// An address as text. `Display` would take several times as long for IPv4, and this runs for every request.
+fn address(peer: IpAddr) -> Option<HeaderValue> {
+    let IpAddr::V4(peer) = peer else { return peer.to_string().try_into().ok() };
+    let mut text = String::with_capacity(16);
+    peer.octets().into_iter().for_each(|octet| text.extend([itoa::Buffer::new().format(octet), "."]));
+    HeaderValue::from_str(text.trim_end_matches('.')).ok()
 }
 
 pub fn prepare(request: &mut Request, origin: &HttpOrigin) {
@@ -52,19 +59,19 @@ pub fn prepare(request: &mut Request, origin: &HttpOrigin) {
         headers.insert(header::CONNECTION, HeaderValue::from_static("upgrade"));
     }
     // RFC 9113 §8.2.3: HTTP/2 may split Cookie.
-    if request.version == Version::HTTP_2 && headers.contains_key(header::COOKIE) {
+    if request.version == Version::HTTP_2 {
         join(headers, header::COOKIE, "; ", None);
     }
 
     if let Some(peer) = request.peer {
-        join(headers, FORWARDED_FOR, ", ", Some(&peer));
+        join(headers, FORWARDED_FOR, ", ", address(peer));
     }
-    let version = match request.version {
-        Version::HTTP_10 => "1.0",
-        Version::HTTP_2 => "2",
-        _ => "1.1",
+    let via = match request.version {
+        Version::HTTP_10 => &VIA[0],
+        Version::HTTP_2 => &VIA[2],
+        _ => &VIA[1],
     };
-    join(headers, header::VIA, ", ", Some(&format_args!("{version} {}", *PSEUDONYM)));
+    join(headers, header::VIA, ", ", Some(HeaderValue::from_static(via)));
     let described = headers.contains_key(header::FORWARDED);
     if !described {
         headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static("http"));

@@ -136,7 +136,7 @@ pub fn admit(route: &Route, read: &Read, route_tags: &[String], answer: Answer, 
     ];
     let stored = kept_fields(headers, &term.withheld, replacement.is_some()).chain(added.into_iter().flatten());
     let body = replacement.map_or_else(Bytes::new, |null| null.body.clone());
-    Ok(Entry::new(vary.id(read), meta, &lifetimes, &descriptor, stored, body).with_audience(audience))
+    Ok(Entry::new(vary.id(read), meta, &lifetimes, (audience, &descriptor), stored, body))
 }
 
 fn term(route: &Route, read: &Read, answer: Answer, at: &Moment) -> Result<Term, Refusal> {
@@ -223,11 +223,15 @@ fn check_sharing(
 ) -> Result<(), Refusal> {
     let Answer { status, headers, .. } = answer;
     let impersonal = overridden && route.credentials.mode.separates_users();
+    // RFC 9111 §5.2.2.3: must-understand lifts no-store for a status that the cache knows.
+    if directives.no_store && !impersonal && !directives.must_understand {
+        return Err(Refusal::NoStore);
+    }
+    if directives.private && !impersonal {
+        return Err(Refusal::Private);
+    }
     let understood = status.canonical_reason().is_some();
     let checks = [
-        // RFC 9111 §5.2.2.3: must-understand lifts no-store for a status that the cache knows.
-        (Refusal::NoStore, directives.no_store && !impersonal && !directives.must_understand),
-        (Refusal::Private, directives.private && !impersonal),
         (Refusal::SetCookie, headers.contains_key(header::SET_COOKIE)),
         // Any client can bring these about with something that is not in the key. RFC 6585 bans storing 429 and 511.
         (

@@ -99,12 +99,12 @@ impl<'a> Requester<'a> {
     /// Whether its credentials, if it has any, allow it this entry.
     pub fn may_use(&self, entry: &Entry, route: &Route) -> bool {
         let is_guard = route.credentials.mode == CredentialMode::Guard;
-        !self.is_guarded(route) || if is_guard { entry.audience.asset } else { entry.meta.public }
+        !self.is_guarded(route) || if is_guard { entry.audience().asset } else { entry.meta.public }
     }
 
     /// Whether this request may be given an entry that lies under its key.
     pub fn access(&self, entry: &Entry, route: &Route) -> Access {
-        match &entry.audience.scope {
+        match &entry.audience().scope {
             _ if !self.may_use(entry, route) => Access::Guarded,
             Scope::Alike(like) if like.unknown != self.unknown_hash(route) => {
                 Access::Unlike(Difference::UnknownHeaders)

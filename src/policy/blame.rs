@@ -42,8 +42,8 @@ fn headers_hash(request: &Request, route: &Route) -> u64 {
     parts.id().bits()
 }
 
-/// Trace ids differ on every request of a client, so only their names count.
-fn client_hash(request: &Request, route: &Route) -> u64 {
+/// The same for one client's repeats of one request. Trace ids differ each time, so only their names count.
+fn request_hash(request: &Request, route: &Route) -> u64 {
     let mut parts = Parts::default();
     parts.push(request.method.as_str().as_bytes()).push(request.target().as_bytes());
     parts.push(request.peer.map(|peer| peer.to_string()).unwrap_or_default().as_bytes());
@@ -81,7 +81,7 @@ impl Blame {
     }
 
     pub fn client(read: &Read, route: &Route) -> Blame {
-        Blame::Client(client_hash(&read.as_sent(), route))
+        Blame::Client(request_hash(&read.as_sent(), route))
     }
 
     /// Whether this request would fail as well, as far as is known.

@@ -28,7 +28,18 @@ impl HeaderClass {
     }
 
     /// The class, and what the table says of the name without the route's settings.
+    #[inline]
     pub(super) fn look_up(name: &HeaderName, route: &Route) -> (HeaderClass, Known) {
+        match header_table::listed(name.as_str()) {
+            // Nearly all headers of all requests end here.
+            Some(known @ (Known::Protocol | Known::Client | Known::Trace)) if !route.reclassifies(name.as_str()) => {
+                (HeaderClass::Harmless, known)
+            }
+            _ => HeaderClass::by_all_rules(name, route),
+        }
+    }
+
+    fn by_all_rules(name: &HeaderName, route: &Route) -> (HeaderClass, Known) {
         let plain = dashed(name.as_str());
         let (known, key) = (header_table::look_up(&plain), &route.key);
         let class = match known {

@@ -15,6 +15,12 @@ const WORTH_COMPRESSING: usize = 1024;
 
 /// RFC 9110 §12.5.3. A client that sends no Accept-Encoding gets no coding.
 pub fn accepts_gzip(headers: &HeaderMap) -> bool {
+    // Browsers and HTTP libraries put it first, so most requests need no parsing.
+    match fields::bytes(headers, header::ACCEPT_ENCODING) {
+        None => return false,
+        Some(line) if line == b"gzip" || line.starts_with(b"gzip,") => return true,
+        Some(_) => {}
+    }
     let mut by_wildcard = false;
     for member in fields::list(headers, header::ACCEPT_ENCODING) {
         let mut pieces = fields::split(member, b';');
@@ -96,5 +102,6 @@ pub fn recode(entry: &Entry, limit: usize) -> Option<Entry> {
     }
     let meta = CacheMeta { gzip: !entry.meta.gzip, recodable: false, ..entry.meta };
     let fields = headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
-    Some(Entry::new(entry.id, meta, &entry.lifetimes(), &entry.descriptor(), fields, body.into_boxed_slice().into()))
+    let body = body.into_boxed_slice().into();
+    Some(Entry::new(entry.id, meta, &entry.lifetimes(), (entry.audience(), &entry.descriptor()), fields, body))
 }

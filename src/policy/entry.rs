@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::StatusCode;
 use http::header::{HeaderMap, HeaderName, HeaderValue};
+use smallvec::SmallVec;
 
 use super::descriptor::{CacheMeta, Descriptor};
 use super::encoding::append;
@@ -55,10 +56,9 @@ pub enum Listing {
 pub struct Entry {
     pub id: Id,
     pub meta: CacheMeta,
-    pub audience: Audience,
     pub body: Bytes,
-    /// Three parts: the length of the encoded [`Descriptor`], the descriptor itself, and the encoded header fields. A
-    /// `HeaderMap` would cost over 100 bytes for each field.
+    /// The lengths of the encoded [`Audience`] and [`Descriptor`], those two, and the encoded header fields. Decoded,
+    /// an audience would cost 40 bytes, and a `HeaderMap` over 100 for each field.
     head: Box<[u8]>,
     born: Time,
     expires: Time,
@@ -83,6 +83,16 @@ fn span(millis: u32) -> Duration {
     Duration::from_millis(millis.into())
 }
 
+/// A head begins with one byte for the length of the audience, and four for that of the descriptor.
+const LENGTHS: usize = 5;
+
+/// The descriptor and the fields are already encoded.
+pub(super) fn encode_head(audience: Audience, (descriptor, fields): (&[u8], &[u8])) -> Box<[u8]> {
+    let audience = append(Vec::with_capacity(size_of::<Audience>()), &audience);
+    let descriptor_length = (descriptor.len() as u32).to_le_bytes();
+    [&[audience.len() as u8][..], &descriptor_length, &audience, descriptor, fields].concat().into()
+}
+
 pub(super) fn decode_fields(mut rest: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     std::iter::from_fn(move || {
         let field;
@@ -96,32 +106,26 @@ impl Entry {
         id: Id,
         meta: CacheMeta,
         lifetimes: &Lifetimes,
-        descriptor: &Descriptor,
+        (audience, descriptor): (Audience, &Descriptor),
         fields: impl Iterator<Item = (&'a str, &'a [u8])>,
         body: Bytes,
     ) -> Entry {
         let mut head = append(Vec::with_capacity(512), descriptor);
         let fields_at = head.len();
         head = fields.fold(head, |head, (name, value)| append(head, &(name, serde_bytes::Bytes::new(value))));
-        Entry::from_parts(id, meta, lifetimes, head.split_at(fields_at), body)
+        Entry::from_parts(id, meta, lifetimes, encode_head(audience, head.split_at(fields_at)), body)
     }
 
-    pub(super) fn from_parts(
-        id: Id,
-        meta: CacheMeta,
-        lifetimes: &Lifetimes,
-        (descriptor, fields): (&[u8], &[u8]),
-        body: Bytes,
-    ) -> Entry {
+    /// `head` comes from [`encode_head`].
+    pub(super) fn from_parts(id: Id, meta: CacheMeta, lifetimes: &Lifetimes, head: Box<[u8]>, body: Bytes) -> Entry {
         let &Lifetimes { born, fresh_until, expires, lead, .. } = lifetimes;
         let notice =
             if lead.is_zero() { lead } else { (lead + IN_USE_WITHIN).min(fresh_until.since(born) / 2).max(lead) };
         Entry {
             id,
             meta,
-            audience: Audience::default(),
             body,
-            head: [&(descriptor.len() as u32).to_le_bytes(), descriptor, fields].concat().into(),
+            head,
             born,
             expires,
             stale_ms: millis(lifetimes.stale),
@@ -140,11 +144,16 @@ impl Entry {
 
     /// A copy of this entry with `body` as its body. Hits, failures and the other local state start afresh.
     pub fn with_body(&self, body: Bytes) -> Entry {
-        Entry::from_parts(self.id, self.meta, &self.lifetimes(), self.head(), body).with_audience(self.audience)
+        Entry::from_parts(self.id, self.meta, &self.lifetimes(), self.head.clone(), body)
     }
 
-    pub(super) fn with_audience(self, audience: Audience) -> Entry {
-        Entry { audience, ..self }
+    pub fn set_audience(&mut self, audience: Audience) {
+        self.head = encode_head(audience, self.head());
+    }
+
+    /// Which of the requests with its key may be given it.
+    pub fn audience(&self) -> Audience {
+        postcard::from_bytes(self.head.get(LENGTHS..).unwrap_or_default()).unwrap_or_default()
     }
 
     pub fn status(&self) -> StatusCode {
@@ -153,8 +162,10 @@ impl Entry {
 
     /// The encoded [`Descriptor`], and the encoded header fields.
     pub(super) fn head(&self) -> (&[u8], &[u8]) {
-        let split = self.head.split_first_chunk();
-        split.and_then(|(length, rest)| rest.split_at_checked(u32::from_le_bytes(*length) as usize)).unwrap_or_default()
+        let parts = self.head.split_first_chunk::<LENGTHS>().and_then(|(&[audience, descriptor @ ..], rest)| {
+            rest.get(usize::from(audience)..)?.split_at_checked(u32::from_le_bytes(descriptor) as usize)
+        });
+        parts.unwrap_or_default()
     }
 
     pub fn descriptor(&self) -> Descriptor<'_> {
@@ -189,13 +200,15 @@ impl Entry {
     }
 
     /// Those of the origin's headers that were not stored, and are for the first client only.
-    pub fn withheld(&self, mut from_origin: HeaderMap) -> HeaderMap {
-        super::fields::remove_where(&mut from_origin, |name| {
-            self.meta.replaced
-                || matches!(name.as_str(), "age" | "content-length" | "herdgate-replicas")
-                || self.field(name).is_some()
-        });
-        from_origin
+    pub fn withheld(&self, from_origin: &HeaderMap) -> HeaderMap {
+        let stored: SmallVec<[&[u8]; 16]> = decode_fields(self.head().1).map(|(name, _)| name).collect();
+        let is_withheld = |name: &str| {
+            !self.meta.replaced
+                && !matches!(name, "age" | "content-length" | "herdgate-replicas")
+                && !stored.contains(&name.as_bytes())
+        };
+        let withheld = from_origin.iter().filter(|(name, _)| is_withheld(name.as_str()));
+        withheld.map(|(name, value)| (name.clone(), value.clone())).collect()
     }
 
     /// The bytes of its key, headers and body.

@@ -15,7 +15,7 @@ use super::{Audience, CredentialMode, HeaderClass, Read, Request, Route, Vary, k
 pub fn of(read: &Read, route: &Route, vary: &Vary, audience: &Audience) -> Option<SystemTime> {
     let headers = &read.request.headers;
     let is_keyed = |name| match HeaderClass::of(name, route) {
-        _ if vary.names().contains(name) || route.key.headers.matches(name.as_str()) => true,
+        _ if vary.names().contains(name) || route.key.names_header(name) => true,
         HeaderClass::Credential => name != header::COOKIE && route.credentials.mode == CredentialMode::Key,
         HeaderClass::Unknown => audience.is_narrow(),
         HeaderClass::Named | HeaderClass::Identity => true,
@@ -37,6 +37,9 @@ pub fn of(read: &Read, route: &Route, vary: &Vary, audience: &Audience) -> Optio
 fn wrapped_jwt_end(text: &[u8]) -> Option<SystemTime> {
     /// The length in base64 of the shortest JWT that has an `exp`.
     const SHORTEST: usize = 20;
+    if text.len() < SHORTEST {
+        return None;
+    }
     let url_safe = percent_decode(text).map(|byte| match byte {
         b'+' => b'-',
         b'/' => b'_',

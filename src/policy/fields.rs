@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::time::SystemTime;
 
 use http::header::{self, AsHeaderName, HeaderMap, HeaderName};
+use smallvec::SmallVec;
 
 /// Splits at each `separator` outside quotes, trims the pieces and drops the empty ones.
 pub fn split(value: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
@@ -79,17 +80,19 @@ pub fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> b
 
 /// Removes the fields that speak of one connection only (RFC 9110 §7.6.1).
 pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
-    let named = list(headers, header::CONNECTION).filter(|name| !name.eq_ignore_ascii_case(b"keep-alive"));
-    let named: Vec<_> = named.filter_map(|name| HeaderName::from_bytes(name).ok()).collect();
-    for name in named {
+    let is_fixed = |name: &[u8]| {
+        matches!(name, b"connection" | b"keep-alive" | b"proxy-connection" | b"te" | b"transfer-encoding" | b"upgrade")
+    };
+    let mut names: SmallVec<[HeaderName; 4]> = SmallVec::new();
+    for (name, value) in headers.iter().filter(|(name, _)| is_fixed(name.as_ref())) {
+        names.push(name.clone());
+        if name == header::CONNECTION && value != "keep-alive" {
+            names.extend(split(value.as_bytes(), b',').filter_map(|named| HeaderName::from_bytes(named).ok()));
+        }
+    }
+    for name in names {
         headers.remove(name);
     }
-    remove_where(headers, |name| {
-        matches!(
-            name.as_str(),
-            "connection" | "keep-alive" | "proxy-connection" | "te" | "transfer-encoding" | "upgrade"
-        )
-    });
 }
 
 #[cfg(test)]

@@ -44,6 +44,8 @@ pub struct RequestFlags {
     pub identity: bool,
     /// It has a header of the class [`HeaderClass::Unknown`].
     pub unknown: bool,
+    /// It came with a header that is, or may be, a secret. Only such a header can be a signature.
+    pub secret: bool,
     pub conditional: bool,
     /// It asks for a range of bytes.
     pub ranged: bool,
@@ -63,6 +65,7 @@ impl RequestFlags {
             match known {
                 Known::Protocol => flags.note_protocol(name, &request.headers),
                 Known::MethodOverride => overridden = true,
+                Known::Credential | Known::Secret => flags.secret |= name != header::COOKIE,
                 Known::Client if name == header::USER_AGENT && value.as_bytes().starts_with(b"kube-probe/") => {
                     flags.bypass = Some(Bypass::Probe)
                 }

@@ -278,8 +278,14 @@ pub fn in_post(request: &Request, body: &[u8]) -> Option<Operation> {
 
 /// Whether the path or the type says GraphQL.
 pub fn is_endpoint(request: &Request) -> bool {
-    let path = percent_decode_str(request.uri.path()).decode_utf8_lossy().to_ascii_lowercase();
-    path.contains("graphql") || path.contains("gql") || fields::has_type(&request.headers, "application/graphql")
+    let path = request.uri.path();
+    let names_it = || {
+        let path = percent_decode_str(path).decode_utf8_lossy().to_ascii_lowercase();
+        path.contains("graphql") || path.contains("gql")
+    };
+    // Most paths have no `q`, and need not be decoded.
+    (memchr::memchr3(b'q', b'Q', b'%', path.as_bytes()).is_some() && names_it())
+        || fields::has_type(&request.headers, "application/graphql")
 }
 
 /// The body of a request without its content coding; `None` if it cannot be unpacked within the limit.

@@ -28,9 +28,15 @@ pub enum Known {
 }
 
 /// `name` is in lower case, with dashes for underscores.
-#[rustfmt::skip]
 pub fn look_up(name: &str) -> Known {
-    match name {
+    listed(name).unwrap_or_else(|| by_pattern(name))
+}
+
+/// The names that the table has in full. None of them has an underscore.
+#[rustfmt::skip]
+#[inline]
+pub fn listed(name: &str) -> Option<Known> {
+    Some(match name {
         "host" | "connection" | "keep-alive" | "proxy-connection" | "te" | "trailer" | "transfer-encoding" | "upgrade"
         | "http2-settings" | "content-length" | "expect" | "accept-encoding" | "cache-control" | "pragma" | "via"
         | "range" | "if-range" | "if-match" | "if-none-match" | "if-modified-since" | "if-unmodified-since"
@@ -81,8 +87,8 @@ pub fn look_up(name: &str) -> Known {
         // upload asks for its offset, which no GET's answer has.
         "origin" | "x-forwarded-client-cert" | "tus-resumable" | "upload-draft-interop-version" => Known::Identity,
 
-        _ => by_pattern(name),
-    }
+        _ => return None,
+    })
 }
 
 const CREDENTIAL_PREFIXES: [&str; 4] = ["x-auth-request-", "x-amzn-oidc-", "x-goog-authenticated-user-", "cf-access-"];

@@ -47,6 +47,7 @@ impl NamePattern {
 pub struct NameList(pub Vec<NamePattern>);
 
 impl NameList {
+    #[inline]
     pub fn matches(&self, name: &str) -> bool {
         self.0.iter().any(|pattern| pattern.matches(name))
     }

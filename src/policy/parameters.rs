@@ -18,13 +18,16 @@ pub(super) fn of_form<'a>(headers: &HeaderMap, body: &'a [u8]) -> Parse<'a> {
     form_urlencoded::parse(if is_form { body } else { &[] })
 }
 
-/// Whether a request carries a signature, which may cover any part of it: the method, the query or a header.
-pub(super) fn is_signed(uri: &Uri, headers: &HeaderMap) -> bool {
-    let is_signature = |name: &str| {
-        let name = name.to_ascii_lowercase();
-        let last_word = name.rsplit(['-', '_']).next().unwrap_or_default();
-        name.contains("signature") || name.contains("hmac") || matches!(last_word, "sig" | "sign" | "dpop")
-    };
+fn is_signature(name: &str) -> bool {
+    let last_word = name.rsplit(['-', '_']).next().unwrap_or_default();
+    name.contains("signature") || name.contains("hmac") || matches!(last_word, "sig" | "sign" | "dpop")
+}
+
+pub(super) fn has_signed_query(uri: &Uri) -> bool {
+    of_query(uri).any(|(name, _)| is_signature(&name.to_ascii_lowercase()))
+}
+
+pub(super) fn has_signed_headers(headers: &HeaderMap) -> bool {
     // These schemes carry a token or a password, which is the same for any request. Others are signatures.
     let is_plain = |scheme: &[u8]| {
         ["basic", "bearer", "token", "apikey", "api-key", "jwt"]
@@ -35,7 +38,6 @@ pub(super) fn is_signed(uri: &Uri, headers: &HeaderMap) -> bool {
     let mut authorization = fields::split(fields::bytes(headers, header::AUTHORIZATION).unwrap_or_default(), b' ');
     authorization.next().zip(authorization.next()).is_some_and(|(scheme, _)| !is_plain(scheme))
         || headers.keys().map(HeaderName::as_str).any(|name| !is_everyday(name) && is_signature(name))
-        || of_query(uri).any(|(name, _)| is_signature(&name))
 }
 
 /// Whether the URL holds something that the origin may accept only once, as a link in an email does.

@@ -7,6 +7,7 @@ use http::{Method, Uri};
 use super::audience::{Access, Difference, Requester};
 use super::{
     Cookie, CookieClass, CredentialMode, Descriptor, Entry, HeaderClass, Id, Request, RequestFlags, Route, fields, key,
+    parameters,
 };
 
 /// A request to which the route's rules have been applied, with its cache key.
@@ -151,7 +152,9 @@ impl Read {
     }
 
     pub fn is_signed(&self) -> bool {
-        if self.removed.is_some() { self.as_sent().is_signed() } else { self.request.is_signed() }
+        let uri = self.removed.as_ref().map_or(&self.request.uri, |removed| &removed.uri);
+        parameters::has_signed_query(uri)
+            || (self.flags.secret && parameters::has_signed_headers(&self.request.headers))
     }
 
     /// Whether, when nothing is known of the URL, to send the shared request ([`Read::for_everyone`]) before the
@@ -222,8 +225,8 @@ impl Read {
     /// What is known of its entry before the origin answers, apart from tags.
     pub fn descriptor<'a>(&'a self, route: &'a Route) -> Descriptor<'a> {
         let host = self.request.keyed_host(route);
-        let forwarded =
-            fields::list(&self.request.headers, "x-forwarded-host").next().and_then(|host| str::from_utf8(host).ok());
+        let forwarded = self.flags.forwarded.then(|| fields::list(&self.request.headers, "x-forwarded-host").next());
+        let forwarded = forwarded.flatten().and_then(|host| str::from_utf8(host).ok());
         Descriptor {
             host,
             forwarded_host: forwarded.filter(|forwarded| *forwarded != host).unwrap_or_default(),

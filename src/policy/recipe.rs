@@ -15,13 +15,13 @@ pub fn of<'a>(read: &'a Read, route: &Route, vary: &Vary) -> Option<Recipe<'a>> 
     if needs_credentials || flags.identity || flags.paged || request.raw_target.is_some() {
         return None;
     }
-    let forwarding = key::forwarding(route, request);
+    let forwarding = if flags.forwarded { key::forwarding(route, request) } else { Default::default() };
     let is_keyed = |name: &HeaderName| {
         // A host that is not in the key may still choose the route.
         let chooses_route = name == header::HOST && route.any_host && route.host.is_some();
         chooses_route
-            || (flags.forwarded && forwarding.contains(&name))
-            || route.key.headers.matches(&super::names::dashed(name.as_str()))
+            || forwarding.contains(&name)
+            || route.key.names_header(name)
             || vary.names().contains(name)
             || request.describes_body(name)
     };

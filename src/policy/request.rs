@@ -93,9 +93,9 @@ impl Request {
         self.method == Method::POST && matches!(*name, header::CONTENT_TYPE | header::CONTENT_ENCODING)
     }
 
-    /// See [`parameters::is_signed`].
+    /// Whether it carries a signature, which may cover any part of it: the method, the query or a header.
     pub fn is_signed(&self) -> bool {
-        parameters::is_signed(&self.uri, &self.headers)
+        parameters::has_signed_query(&self.uri) || parameters::has_signed_headers(&self.headers)
     }
 
     /// See [`parameters::may_be_single_use`].

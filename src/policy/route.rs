@@ -9,6 +9,7 @@ use http::header::HeaderName;
 use wildmatch::WildMatch;
 
 use super::id::Parts;
+use super::names::dashed;
 use super::sql::Sql;
 use super::tags::Template;
 use super::window::Window;
@@ -52,6 +53,12 @@ impl Route {
     /// Whether requests of this method read, as opposed to write.
     pub fn reads(&self, method: &Method) -> bool {
         matches!(*method, Method::GET | Method::HEAD) || (self.cache && self.cache_post && method == Method::POST)
+    }
+
+    /// Whether `credential_headers` or `key.headers` has this name, which is written with dashes.
+    #[inline]
+    pub(super) fn reclassifies(&self, name: &str) -> bool {
+        self.credentials.headers.matches(name) || self.key.headers.matches(name)
     }
 
     pub fn pattern(&self) -> RoutePattern<'_> {
@@ -134,6 +141,11 @@ pub struct KeyRules {
 }
 
 impl KeyRules {
+    /// Whether `key.headers` has this name, in either spelling.
+    pub fn names_header(&self, name: &HeaderName) -> bool {
+        !self.headers.is_empty() && self.headers.matches(&dashed(name.as_str()))
+    }
+
     /// Whether `ignore_query` lists the name of this `name=value`.
     pub fn ignores(&self, parameter: &str) -> bool {
         self.ignore_query.iter().any(|pattern| pattern.matches(parameter.split('=').next().unwrap_or_default()))

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::descriptor::CacheMeta;
 use super::encoding::append;
-use super::entry::Lifetimes;
+use super::entry::{Lifetimes, encode_head};
 use super::{Audience, Descriptor, Entry, Id, Position, Scope, Time};
 
 const FORMAT_1: u8 = 1;
@@ -116,7 +116,7 @@ pub fn encode(entry: &Entry, stamp: Position) -> Vec<u8> {
         head: &[descriptor, fields].concat(),
         body: &entry.body,
     };
-    let (version, audience) = (entry.meta.version, entry.audience);
+    let (version, audience) = (entry.meta.version, entry.audience());
     match audience.scope {
         Scope::Unrecorded => seal(FORMAT_1, version, &record, entry.size()),
         _ => seal(if audience.is_narrow() { FORMAT_2 } else { FORMAT_1 }, version, &(record, audience), entry.size()),
@@ -146,8 +146,14 @@ pub fn decode(value: &[u8], id: Id, expires: Time) -> Option<(Entry, Position)> 
         lead: ms(record.lead_ms),
     };
     // Copies, because the value is a slice of a connection's read buffer.
-    let entry = Entry::from_parts(id, record.meta, &lifetimes, head, Bytes::copy_from_slice(record.body));
-    Some((entry.with_audience(audience), record.stamp))
+    let entry = Entry::from_parts(
+        id,
+        record.meta,
+        &lifetimes,
+        encode_head(audience, head),
+        Bytes::copy_from_slice(record.body),
+    );
+    Some((entry, record.stamp))
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use http::{Method, Response};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use hyper::upgrade::OnUpgrade;
-use tracing::{Instrument, debug, debug_span};
+use tracing::{Instrument, Span, debug, debug_span};
 
 use super::exchange::{Exchange, Proxy};
 use super::status::{Rejection, Reply, Status};
@@ -26,6 +26,14 @@ use crate::{clock, origin};
 pub enum Handled {
     Now(Response<Body>),
     Later(BoxFuture<'static, Response<Body>>),
+}
+
+impl Handled {
+    fn later(response: impl Future<Output = Response<Body>> + Send + 'static, span: &Span) -> Handled {
+        // The future is large, so it is boxed first. Wrapping it would copy it.
+        let response = Box::pin(response);
+        Handled::Later(if span.is_disabled() { response } else { Box::pin(response.instrument(span.clone())) })
+    }
 }
 
 pub fn handle(proxy: &Arc<Proxy>, request: http::Request<Body>, peer: Option<IpAddr>) -> Handled {
@@ -51,7 +59,7 @@ pub fn handle(proxy: &Arc<Proxy>, request: http::Request<Body>, peer: Option<IpA
         let exchange = exchange();
         let reply =
             async move { finish(&exchange.route, admit(&exchange, request, flags, body, upgrade).await, started) };
-        return Handled::Later(Box::pin(reply.instrument(span.clone())));
+        return Handled::later(reply, &span);
     }
 
     let (mut read, now) = (Read::new(request, flags, Bytes::new(), route.rules()), clock::at(started));
@@ -61,7 +69,7 @@ pub fn handle(proxy: &Arc<Proxy>, request: http::Request<Body>, peer: Option<IpA
     }
     let exchange = exchange();
     let reply = async move { finish(&exchange.route, miss::answer(&exchange, read, Some(found)).await, started) };
-    Handled::Later(Box::pin(reply.instrument(span.clone())))
+    Handled::later(reply, &span)
 }
 
 /// Answers a request that never gets as far as a route.

@@ -1,6 +1,5 @@
 //! Cache-Status (RFC 9211), and the responses that herdgate makes itself.
 
-use std::fmt::Write;
 use std::time::Duration;
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
@@ -52,29 +51,26 @@ impl Status {
     fn append_text(self, headers: &mut HeaderMap) {
         let mut text = String::with_capacity(64);
         text.push_str("herdgate; ");
-        let name = <&str>::from;
-        let _ = match self {
+        let (name, mut number) = (<&str>::from, itoa::Buffer::new());
+        match self {
             Status::Hit { ttl, tier } => {
-                text.extend([
-                    "hit; ttl=",
-                    itoa::Buffer::new().format(ttl),
-                    if tier == Tier::Memory { "; detail=memory" } else { "; detail=redis" },
-                ]);
-                Ok(())
+                let tier = if tier == Tier::Memory { "memory" } else { "redis" };
+                text.extend(["hit; ttl=", number.format(ttl), "; detail=", tier])
             }
             Status::Stored { forward, confirmed } => {
-                write!(text, "fwd={}; {}stored", name(forward), if confirmed { "fwd-status=304; " } else { "" })
+                text.extend(["fwd=", name(forward), if confirmed { "; fwd-status=304" } else { "" }, "; stored"])
             }
-            Status::Collapsed(forward) => write!(text, "fwd={}; collapsed", name(forward)),
+            Status::Collapsed(forward) => text.extend(["fwd=", name(forward), "; collapsed"]),
             Status::Rescued { ttl, status } => {
-                write!(text, "fwd=stale; fwd-status={}; ttl={ttl}; detail=stale-if-error", status.as_u16())
+                let ttl = number.format(ttl);
+                text.extend(["fwd=stale; fwd-status=", status.as_str(), "; ttl=", ttl, "; detail=stale-if-error"])
             }
-            Status::Failed(forward, detail) => write!(text, "fwd={}; detail={detail}", name(forward)),
-            Status::Included => Ok(()),
-            Status::Method => write!(text, "fwd=method"),
-            Status::Bypass(detail) => write!(text, "fwd=bypass; detail={detail}"),
-            Status::Own(detail) => write!(text, "detail={detail}"),
-        };
+            Status::Failed(forward, detail) => text.extend(["fwd=", name(forward), "; detail=", detail]),
+            Status::Included => {}
+            Status::Method => text.push_str("fwd=method"),
+            Status::Bypass(detail) => text.extend(["fwd=bypass; detail=", detail]),
+            Status::Own(detail) => text.extend(["detail=", detail]),
+        }
         if let Ok(value) = HeaderValue::try_from(text) {
             let _ = headers.try_append(CACHE_STATUS, value);
         }

@@ -136,9 +136,9 @@ impl Purger {
             tracing::debug!(command = <&str>::from(&command), "next step of the purge");
             let event = match command {
                 PublishCommand::Done(result) => return result,
-                PublishCommand::FindTrace(_) if !fleet.is_up() => PublishEvent::Traced(Err(Unavailable)),
+                PublishCommand::FindTrace(_) if !fleet.is_joined() => PublishEvent::Traced(Err(Unavailable)),
                 PublishCommand::FindTrace(target) => PublishEvent::Traced(fleet.entries.knows_of(&target).await),
-                PublishCommand::Append { .. } if !fleet.is_up() => PublishEvent::Appended(Err(Unavailable)),
+                PublishCommand::Append { .. } if !fleet.is_joined() => PublishEvent::Appended(Err(Unavailable)),
                 PublishCommand::Append { records, applied, delay, is_urgent } => {
                     PublishEvent::Appended(Box::pin(fleet.log.append(&records, applied, delay, is_urgent)).await)
                 }

@@ -59,6 +59,9 @@ impl Framing {
         while self.next != NextLine::Lost {
             let skipped = self.skip.min(bytes.len() as u64);
             (self.skip, bytes) = (self.skip - skipped, &bytes[skipped as usize..]);
+            if matches!(self.next, NextLine::Field(_)) && self.partial.is_empty() {
+                bytes = skip_other_fields(bytes);
+            }
             if bytes.is_empty() {
                 break;
             }
@@ -141,6 +144,16 @@ impl Framing {
             NextLine::Trailer | NextLine::Lost => self.next,
         }
     }
+}
+
+/// Skips the whole header lines whose first byte shows that they neither state a length nor end the head.
+fn skip_other_fields(mut bytes: &[u8]) -> &[u8] {
+    while !matches!(bytes, [] | [b'c' | b'C' | b't' | b'T' | b'\r' | b'\n', ..])
+        && let Some(end) = memchr::memchr(b'\n', bytes)
+    {
+        bytes = &bytes[end + 1..];
+    }
+    bytes
 }
 
 /// What one header line says about the length of the body.

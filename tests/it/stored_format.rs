@@ -7,7 +7,9 @@ use bytes::Bytes;
 use herdgate::config::Source;
 use herdgate::machine::{LogRecord, Reached};
 use herdgate::policy::stored::{self, Summary};
-use herdgate::policy::{Entry, Job, Position, Purge, Read, Request, RequestFlags, Scope, Selector, State, Time, Vary};
+use herdgate::policy::{
+    Audience, Entry, Job, Position, Purge, Read, Request, RequestFlags, Scope, Selector, State, Time, Vary,
+};
 
 use crate::support::{Fleet, Origin, Reply, Resp};
 
@@ -162,7 +164,7 @@ fn entries_of_format_1_are_served_unless_they_show_a_credential() {
         let Resp::Bytes(value) = fleet.redis.run(&["GET", &key]) else { panic!("{key} is gone") };
         let id = key.rsplit(':').nth(1).unwrap().parse().unwrap();
         let (mut entry, stamp) = stored::decode(&value, id, Time(0)).unwrap();
-        entry.audience.scope = Scope::Unrecorded;
+        entry.set_audience(Audience { scope: Scope::Unrecorded, ..entry.audience() });
         fleet.redis.run(&[b"SET", key.as_bytes(), &stored::encode(&entry, stamp), b"KEEPTTL"]);
     }
     let new = fleet.add("");

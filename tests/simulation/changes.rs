@@ -5,12 +5,12 @@ use std::rc::Rc;
 use herdgate::machine::{Confirmations, Publication};
 use herdgate::policy::{Purge, Selector};
 
+use crate::application::{APPLICATION, HOST, Resource};
 use crate::executor::{now, sleep, tick};
 use crate::fleet::Fleet;
 use crate::node::Node;
 use crate::purger::publish;
 use crate::random;
-use crate::site::{HOST, Resource, SITE};
 use crate::trace::{note, require};
 use crate::world::World;
 
@@ -28,7 +28,8 @@ struct Change {
 
 impl Change {
     fn make(world: &World, is_soft: bool, spreads: i64, selects: impl Fn(&Resource) -> bool) -> Change {
-        let resources: Vec<_> = (0..SITE.resources.len()).filter(|&index| selects(&SITE.resources[index])).collect();
+        let resources: Vec<_> =
+            (0..APPLICATION.resources.len()).filter(|&index| selects(&APPLICATION.resources[index])).collect();
         for &resource in &resources {
             world.origin.change(resource);
             world.unpurged_from[resource].update(|from| from.max(now() + spreads));
@@ -48,12 +49,6 @@ impl Change {
     }
 }
 
-/// `docs/reliability.md` lists the known faults. `SIMULATION_STRICT=1` turns them into violations.
-fn excuses_known_fault(world: &World) -> bool {
-    world.counts.borrow_mut().known_faults += 1;
-    std::env::var_os("SIMULATION_STRICT").is_none()
-}
-
 /// Waits until all has been well for long enough that a purge has spread.
 async fn await_calm(world: &World) {
     sleep(PURGE_SPREADS).await;
@@ -63,7 +58,7 @@ async fn await_calm(world: &World) {
 }
 
 pub async fn purge(fleet: Rc<Fleet>, node: Rc<Node>, resource: usize) {
-    let (world, chosen, soft) = (&fleet.world, &SITE.resources[resource], random::one_in(4));
+    let (world, chosen, soft) = (&fleet.world, &APPLICATION.resources[resource], random::one_in(4));
     let folder = &chosen.target[..=chosen.target.rfind('/').unwrap()];
     let make = |selects: &dyn Fn(&Resource) -> bool| Change::make(world, soft, PURGE_SPREADS, selects);
     let (selector, change) = match random::below(12) {
@@ -104,20 +99,13 @@ pub async fn purge(fleet: Rc<Fleet>, node: Rc<Node>, resource: usize) {
 }
 
 pub async fn write(fleet: Rc<Fleet>, node: Rc<Node>, resource: usize) {
-    let (world, target, began) = (&fleet.world, &SITE.resources[resource].target, now());
+    let (world, target, began) = (&fleet.world, &APPLICATION.resources[resource].target, now());
     world.counts.borrow_mut().writes += 1;
     let change = Change::make(world, false, WRITE_SPREADS, |it| it.target == *target);
     note!("{} writes to {target}", node.name);
     let purges = vec![(Purge { selector: Selector::written(HOST, target), soft: false }, Some(target.clone()))];
-    let wrong_denials = || world.server.redis.borrow().wrong_denials;
-    let earlier_denials = wrong_denials();
     let _ = publish(&node, Publication::of_write(purges, &node.purge_state, node.context())).await;
     note!("the write to {target} on {} is answered", node.name);
-    // A known fault: if Redis has evicted the trace of an entry and kept the entry, the write is not logged. Until its
-    // next heartbeat tells it of the eviction, the writer's node can then read the old entry from Redis.
-    if wrong_denials() > earlier_denials && excuses_known_fault(world) {
-        await_calm(world).await;
-    }
     change.bind(&node);
 
     sleep(WRITE_SPREADS).await;

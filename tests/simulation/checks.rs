@@ -4,10 +4,10 @@ use herdgate::body::Body;
 use herdgate::policy::{Entry, Id};
 use http::Response;
 
+use crate::application::{Kind, Question};
 use crate::executor::{START, now, tick};
 use crate::node::Node;
 use crate::origin::{self, FETCH, Fetch};
-use crate::site::{Kind, Question};
 use crate::trace::require;
 use crate::world::FillRecord;
 
@@ -93,6 +93,25 @@ impl Watch {
         let softened = &node.promised.borrow()[asked.resource].softened[..self.soft_purges];
         let outlived = |&(tick, confirmed): &(u64, i64)| fetch.began_tick < tick && self.began > confirmed + window;
         require!(!softened.iter().any(outlived), "soft purge", "{}", what());
+        if served == Served::Hit && asked.user == 0 {
+            node.copies.borrow_mut().insert((asked.resource, asked.variant), number);
+        }
+    }
+
+    /// A node that has served a copy must go on answering at once until the end of that copy's stale window.
+    pub fn started(&self, node: &Node, is_hit: bool) {
+        let (world, asked) = (&node.world, self.question);
+        let Some(&number) = node.copies.borrow().get(&(asked.resource, asked.variant)) else { return };
+        let (fetch, resource) = (world.origin.fetch(number), asked.resource());
+        let is_undisturbed =
+            world.is_calm_since(fetch.began) && fetch.began >= world.unpurged_from[asked.resource].get();
+        // Jitter takes up to a tenth off a lifetime, and a copy from Redis loses the time of its journey.
+        let stale = if fetch.status == 404 { 0 } else { resource.stale };
+        let usable_until = fetch.answered + resource.ttl * 9 / 10 + stale - 2 * world.server.longest_delay.get();
+        if asked.user == 0 && is_undisturbed && now() < usable_until {
+            world.counts.borrow_mut().held_to_copy += 1;
+            require!(is_hit, "nobody waits", "{} made {asked} wait, although it had fetch {number}", node.name);
+        }
     }
 
     /// An answer that is not stored must have been made for this very request.

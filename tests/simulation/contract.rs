@@ -13,10 +13,10 @@ use herdgate::machine::{Heartbeat, HeartbeatReply, LeaseEnd, LogRecord, Logged, 
 use herdgate::policy::{self, Answer, Blame, Entry, Moment, Position, Purge, Read, Refusal, Selector, Time, Vary};
 use http::{HeaderMap, StatusCode};
 
+use crate::application::{APPLICATION, Kind};
 use crate::executor::START;
 use crate::random;
 use crate::redis::{Claim, Keys, Redis, Upload, span};
-use crate::site::{Kind, SITE};
 use crate::support::RedisServer;
 
 const SEQUENCES: u64 = 100;
@@ -81,7 +81,7 @@ struct Holder {
 
 impl Holder {
     fn new(fleet: &Fleet) -> Holder {
-        let resource = SITE.resources.iter().find(|resource| resource.kind == Kind::Translated).unwrap();
+        let resource = APPLICATION.resources.iter().find(|resource| resource.kind == Kind::Translated).unwrap();
         let (read, vary) = (&resource.reads[random::below(2)][0], random::pick(&["", "", "accept-language"]));
         let id = if vary.is_empty() { read.key } else { Vary::parse(vary).id(read) };
         let lease = fleet.entries.lease(&resource.target, read.key, id);
@@ -99,7 +99,8 @@ impl Holder {
             Answer { status: StatusCode::OK, headers: &headers, empty: false, offered_gzip: false, as_sent: true };
         let at =
             Moment { now: Time(0), wall: SystemTime::now(), took: Duration::ZERO, random: random::below(3) as u64 };
-        let head = policy::admit(&SITE.config.routes[Kind::Translated.route()], self.read, &[], answer, &at).unwrap();
+        let head =
+            policy::admit(&APPLICATION.config.routes[Kind::Translated.route()], self.read, &[], answer, &at).unwrap();
         head.with_body(random::bits().to_string().into())
     }
 }
@@ -166,6 +167,7 @@ impl Sides<'_> {
                     purged_token: token(4),
                     heeds_backoff: random::one_in(2),
                     for_client: random::one_in(2),
+                    follows_unlogged_write: random::one_in(2),
                     replicas: None,
                 };
                 let real = entries.look_up(lease, &lookup).await.unwrap();

@@ -24,6 +24,7 @@ counts! {
     requests: "simulated requests",
     waited: "of them, not answered from memory at once",
     held_to_purge: "of them, held to a purge or a write",
+    held_to_copy: "of them, held to be answered at once",
     stale: "of them, served stale",
     failed: "of them, failed with the origin",
     fetches: "origin requests",
@@ -32,5 +33,4 @@ counts! {
     confirmed_purges: "purges that answered 200",
     unconfirmed_purges: "purges that answered 202 or 503",
     faults: "faults",
-    known_faults: "writes that met the known fault",
 }

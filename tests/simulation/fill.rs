@@ -12,11 +12,11 @@ use herdgate::machine::{
 use herdgate::policy::{Entry, Position, Request};
 use http::Response;
 
+use crate::application::Question;
 use crate::executor::{Latch, now, sleep, timeout};
 use crate::network::{NORMAL, URGENT};
 use crate::node::{Mailbox, Node};
 use crate::redis::{Claim, Upload, span};
-use crate::site::Question;
 use crate::trace::note;
 use crate::world::FillRecord;
 use crate::{checks, random};

@@ -4,12 +4,13 @@
 //! | files | job |
 //! |---|---|
 //! | `executor`, `random`, `trace`, `counts` | time, chance and reporting |
-//! | `site`, `origin`, `redis`, `network`, `world` | the models |
+//! | `application`, `origin`, `redis`, `network`, `world` | the models |
 //! | `node`, `fleet`, `read`, `fill`, `purger` | the drivers of the real state machines |
 //! | `scenario`, `faults`, `changes` | what happens |
 //! | `checks` | what must hold |
 //! | `contract`, `support` | holds the model of Redis to the real scripts |
 
+mod application;
 mod changes;
 mod checks;
 mod contract;
@@ -26,7 +27,6 @@ mod random;
 mod read;
 mod redis;
 mod scenario;
-mod site;
 mod support;
 mod trace;
 mod world;

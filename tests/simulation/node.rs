@@ -15,10 +15,10 @@ use herdgate::memory::Memory;
 use herdgate::policy::{Id, Time};
 use http::Response;
 
+use crate::application::APPLICATION;
 use crate::executor::{self, Latch, Signal, now};
 use crate::network::Link;
 use crate::redis::span;
-use crate::site::SITE;
 use crate::world::World;
 use crate::{origin, random};
 
@@ -64,11 +64,13 @@ pub struct Node {
     pub waiting: Cell<usize>,
     /// By resource.
     pub promised: RefCell<Vec<Promised>>,
+    /// The fetch from which it last gave a guest a hit, by resource and variant.
+    pub copies: RefCell<BTreeMap<(usize, usize), usize>>,
 }
 
 impl Node {
     pub fn new(number: usize, world: &Rc<World>) -> Rc<Node> {
-        let route = |rules| RouteState::new(rules, SITE.config.limits.queue_wait, span(origin::TIMEOUT)).into();
+        let route = |rules| RouteState::new(rules, APPLICATION.config.limits.queue_wait, span(origin::TIMEOUT)).into();
         // A new process must not take from Redis what was purged before it started.
         let promised = world.logged_floors.iter().map(|floor| Promised { floor: floor.get(), softened: Vec::new() });
         Rc::new(Node {
@@ -77,7 +79,7 @@ impl Node {
             world: world.clone(),
             link: Link::new(&world.server),
             memory: Memory::new(MEMORY),
-            routes: SITE.config.routes.iter().cloned().map(route).collect(),
+            routes: APPLICATION.config.routes.iter().cloned().map(route).collect(),
             flights: Flights::default(),
             releases: RefCell::default(),
             purge_state: PurgeState::default(),
@@ -88,6 +90,7 @@ impl Node {
             is_alive: true.into(),
             waiting: 0.into(),
             promised: RefCell::new(promised.collect()),
+            copies: RefCell::default(),
         })
     }
 
@@ -102,7 +105,7 @@ impl Node {
 
     /// Drops about half of the entries.
     pub fn evict_some(&self) {
-        for read in SITE.resources.iter().flat_map(|resource| &resource.reads).filter(|_| random::one_in(2)) {
+        for read in APPLICATION.resources.iter().flat_map(|resource| &resource.reads).filter(|_| random::one_in(2)) {
             self.memory.find(&read[0], None, Time(now())).entry.inspect(|entry| self.memory.retire(entry));
         }
     }

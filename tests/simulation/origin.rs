@@ -8,9 +8,9 @@ use herdgate::machine::FailureKind;
 use herdgate::policy::Request;
 use http::{HeaderName, Response};
 
+use crate::application::{APPLICATION, Kind, Question, VARIANTS};
 use crate::executor::{now, sleep, tick};
 use crate::random;
-use crate::site::{Kind, Question, SITE, VARIANTS};
 use crate::trace::note;
 
 /// Holds the number of the fetch that made or last confirmed an answer. The body holds that of the one that made it.
@@ -21,6 +21,7 @@ pub const TIMEOUT: i64 = 30_000;
 #[derive(Clone, Copy)]
 pub struct Fetch {
     pub question: Question,
+    pub began: i64,
     pub began_tick: u64,
     /// When its head arrived, and when it was over. Both are `i64::MAX` until then.
     pub answered: i64,
@@ -50,8 +51,8 @@ impl Origin {
             slow: 0.into(),
             failing: 0.into(),
             slow_until: 0.into(),
-            failed: SITE.resources.iter().map(|_| Cell::new(None)).collect(),
-            versions: SITE.resources.iter().map(|_| Cell::new(random::below(3) as u32)).collect(),
+            failed: APPLICATION.resources.iter().map(|_| Cell::new(None)).collect(),
+            versions: APPLICATION.resources.iter().map(|_| Cell::new(random::below(3) as u32)).collect(),
             longest_latency,
         }
     }
@@ -68,7 +69,7 @@ impl Origin {
     pub fn begin(&self, request: &Request) -> usize {
         let (question, mut fetches) = (Question::of(request), self.fetches.borrow_mut());
         let (answered, ended) = (i64::MAX, i64::MAX);
-        fetches.push(Fetch { question, began_tick: tick(), answered, ended, status: 0, version: 0 });
+        fetches.push(Fetch { question, began: now(), began_tick: tick(), answered, ended, status: 0, version: 0 });
         fetches.len() - 1
     }
 

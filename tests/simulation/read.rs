@@ -10,10 +10,10 @@ use herdgate::memory::MemoryLookup;
 use herdgate::policy::{Access, Entry, Read, Time};
 use http::Response;
 
+use crate::application::Question;
 use crate::checks::{Served, Watch};
 use crate::executor::{now, sleep, timeout};
 use crate::node::Node;
-use crate::site::Question;
 use crate::trace::note;
 use crate::{fill, random};
 
@@ -28,7 +28,9 @@ pub fn start(node: &Rc<Node>, question: Question) {
     if found.entry.as_ref().is_some_and(|entry| matches!(read.access(entry, rules), Access::Unlike(_))) {
         found = node.memory.find_alike(Arc::make_mut(&mut read), rules, time);
     }
-    if let Some(entry) = found.entry.as_ref().filter(|entry| entry.is_usable(time) && read.may_use(entry, rules)) {
+    let hit = found.entry.as_ref().filter(|entry| entry.is_usable(time) && read.may_use(entry, rules));
+    watch.started(node, hit.is_some());
+    if let Some(entry) = hit {
         keep_fresh(node, question, &read, entry);
         return watch.entry(node, entry, Served::Hit);
     }

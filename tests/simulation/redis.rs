@@ -71,8 +71,8 @@ impl<K: Ord, V> Expiring<K, V> {
         self.0.insert(key, (value, until));
     }
 
-    fn evict_some(&mut self) -> Vec<(K, (V, i64))> {
-        self.0.extract_if(.., |_, _| random::one_in(4)).collect()
+    fn evict_some(&mut self) {
+        self.0.retain(|_, _| !random::one_in(4));
     }
 }
 
@@ -115,9 +115,6 @@ pub struct Redis {
     /// The ids whose leases have ended, for the network to announce.
     pub published: Vec<Id>,
     server: u32,
-    /// How often `knows_of` has said no only because the trace had been evicted.
-    pub wrong_denials: u32,
-    evicted_traces: Expiring<String, ()>,
     has_evicted: bool,
     /// Stands in for the microseconds of the server's clock.
     epochs_begun: u64,
@@ -135,9 +132,7 @@ impl Redis {
         keys.fresh.evict_some();
         keys.leases.evict_some();
         keys.vary.evict_some();
-        for (target, ((), expires)) in keys.traces.evict_some() {
-            self.evicted_traces.extend(target, (), expires);
-        }
+        keys.traces.evict_some();
         self.has_evicted = true;
     }
 
@@ -167,6 +162,7 @@ impl Redis {
             let fresh = keys.fresh.get(&claim.id, now).filter(|(fresh, _)| *fresh == version);
             let fresh_ms = fresh.map_or(0, |(_, until)| *until - now);
             let entry = stored::decode(value, claim.id, Time(asked + *expires - now));
+            let entry = entry.filter(|_| !(lookup.follows_unlogged_write && self.has_evicted));
             entry.as_ref().inspect(|(entry, _)| entry.shorten(Time(asked + fresh_ms)));
             return LookupReply::Entry(StoredEntry { version, entry: entry.map(|(entry, at)| (entry.into(), at)) });
         }
@@ -246,9 +242,7 @@ impl Redis {
     }
 
     pub fn knows_of(&mut self, target: String, now: i64) -> bool {
-        let knows = self.keys.traces.get(&target, now).is_some();
-        self.wrong_denials += u32::from(!knows && self.evicted_traces.get(&target, now).is_some());
-        knows
+        self.keys.traces.get(&target, now).is_some()
     }
 
     /// The log's last position. It begins a new epoch if the log may have lost records.

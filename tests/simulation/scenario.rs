@@ -2,12 +2,12 @@
 
 use std::rc::Rc;
 
+use crate::application::{APPLICATION, Kind, Question, USERS};
 use crate::counts::Counts;
 use crate::executor::{self, now, sleep, spawn};
 use crate::faults::Fault;
 use crate::fleet::Fleet;
 use crate::origin::Origin;
-use crate::site::{Kind, Question, SITE, USERS};
 use crate::trace::{self, Violation, require};
 use crate::world::{JOINING, World};
 use crate::{changes, checks, random, read};
@@ -36,7 +36,7 @@ pub fn run(seed: u64, load: i64) -> Report {
     let lasts = if random::one_in(20) { 70_000 } else { random::within(4000..=16_000) };
     let fleet = Fleet::start(World::new(Origin::new(random::pick(&[5, 40, 150]))), size as usize);
     let resources =
-        (0..random::within(1..=3 + load.ilog2() as i64)).map(|_| random::below(SITE.resources.len())).collect();
+        (0..random::within(1..=3 + load.ilog2() as i64)).map(|_| random::below(APPLICATION.resources.len())).collect();
     let signed_in = random::pick(&[3, 8, 40]) * load.isqrt() as usize;
     let plan = Rc::new(Plan { ends: now() + lasts, lasts, resources, signed_in, load });
 
@@ -64,13 +64,14 @@ pub fn run(seed: u64, load: i64) -> Report {
 impl Plan {
     fn question(&self, resource: usize) -> Question {
         let user = if random::one_in(self.signed_in) { 1 + random::below(USERS - 1) } else { 0 };
-        Question { resource, variant: random::below(SITE.resources[resource].reads.len()), user }
+        Question { resource, variant: random::below(APPLICATION.resources[resource].reads.len()), user }
     }
 
     /// What is never stored gets few of the reads under a high load, since each of them is a fetch.
     fn resource(&self) -> Option<usize> {
         let resource = random::pick(&self.resources);
-        (SITE.resources[resource].kind != Kind::Account || random::one_in(self.load as usize)).then_some(resource)
+        (APPLICATION.resources[resource].kind != Kind::Account || random::one_in(self.load as usize))
+            .then_some(resource)
     }
 }
 
@@ -115,13 +116,15 @@ async fn miss_purges(fleet: Rc<Fleet>, plan: Rc<Plan>) {
     sleep(JOINING).await;
     herd(fleet.clone(), plan, resource).await;
     sleep(300).await;
-    spawn(Fault::NodeCutOff.inflict(fleet.clone(), random::within(500..=2500)));
-    for resource in [resource, random::below(SITE.resources.len())] {
+    // While a purge waits for the members, it notices a loss and is logged again. After that, others must pass it on.
+    let purges_end = random::pick(&[0, 2200]);
+    spawn(Fault::NodeCutOff.inflict(fleet.clone(), purges_end + random::within(500..=2500)));
+    for resource in [resource, random::below(APPLICATION.resources.len())] {
         sleep(random::within(1..=100)).await;
         let node = fleet.any_node();
         node.spawn(changes::purge(fleet.clone(), node.clone(), resource));
     }
-    sleep(random::within(1..=100)).await;
+    sleep(purges_end + random::within(1..=100)).await;
     random::pick(&[Fault::LogTrimmed, Fault::RedisFlushed, Fault::RedisKilled]).inflict(fleet, 1).await;
 }
 

@@ -6,11 +6,11 @@ use std::rc::Rc;
 
 use herdgate::policy::Id;
 
+use crate::application::APPLICATION;
 use crate::counts::Counts;
 use crate::executor::{START, now};
 use crate::network::Server;
 use crate::origin::Origin;
-use crate::site::SITE;
 
 /// The fleet gets this long to recover from a fault, and then the strict checks apply again.
 const RECOVERY: i64 = 4000;
@@ -50,8 +50,8 @@ impl World {
             origin,
             counts: RefCell::default(),
             last_fills: RefCell::default(),
-            unpurged_from: SITE.resources.iter().map(|_| Cell::new(0)).collect(),
-            logged_floors: SITE.resources.iter().map(|_| Cell::new(0)).collect(),
+            unpurged_from: APPLICATION.resources.iter().map(|_| Cell::new(0)).collect(),
+            logged_floors: APPLICATION.resources.iter().map(|_| Cell::new(0)).collect(),
             has_lost_keys: false.into(),
             faults_in_force: 0.into(),
             calm_from: (START + JOINING).into(),

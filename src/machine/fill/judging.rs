@@ -191,30 +191,40 @@ fn follow_up(
     fill: &Progress,
     cx: Context,
 ) -> Judgement {
-    let request = &fill.request;
-    let cannot_follow = sent.cannot_be_repeated(response.headers());
-    // For a herd it is worth another try all the same, since each waiter would otherwise fetch alone.
-    let has_failed_before = cx.memory.unshared(request.id, Asker::FollowUp, cx.now).is_some();
-    let is_skipped = cannot_follow || (has_failed_before && (request.is_guarded() || fill.flight.followers() == 0));
-    let others_fare_alike =
-        request.is_guarded() || request.read.is_signed() || (cannot_follow && request.cause != Cause::Miss);
-    let conclusion = if is_skipped && others_fare_alike {
-        fill.note_unshared(refusal, cx);
-        let settlement = Settlement::release(fill.unshared_end(refusal));
-        Conclusion { settlement, ..Conclusion::new(fill.unshared(refusal)) }
-    } else if is_skipped {
-        Conclusion::new(Outcome::TryOnceMore)
-    } else if fill.sharing.expects_cacheable {
-        fill.note_storable(cx);
-        return Judgement::FollowUp(refusal, response);
+    let conclusion = if sent.cannot_be_repeated(response.headers()) {
+        // The next waiter's request may be an ordinary one, but those who wait for a signed request have its signature.
+        let is_worth_retry = fill.request.cause == Cause::Miss && !fill.request.read.is_signed();
+        without_follow_up(is_worth_retry, refusal, fill, cx)
+    } else if is_follow_up_futile(fill, cx) {
+        without_follow_up(true, refusal, fill, cx)
     } else {
-        // This fill has no place under the limits, and others like it may be running. They all share one that has.
         fill.note_storable(cx);
-        let read = request.read.for_everyone(request.rules()).detached().into();
-        let follow_up = Some(FillRequest { read, cause: Cause::FollowUp, ..request.clone() });
+        if fill.sharing.expects_cacheable {
+            return Judgement::FollowUp(refusal, response);
+        }
+        // This fill has no place under the limits, and others like it may be running. They all share one that has.
+        let read = fill.request.read.for_everyone(fill.request.rules()).detached().into();
+        let follow_up = Some(FillRequest { read, cause: Cause::FollowUp, ..fill.request.clone() });
         Conclusion { follow_up, ..Conclusion::new(Outcome::Retry) }
     };
     Judgement::Conclude(Conclusion { for_leader: Some((Outcome::OwnResponse(refusal), Some(response))), ..conclusion })
+}
+
+/// The key's last follow-up stored nothing. For a herd of guests another is worth it all the same, since each of them
+/// would otherwise fetch alone.
+fn is_follow_up_futile(fill: &Progress, cx: Context) -> bool {
+    let is_herd_of_guests = fill.flight.followers() > 0 && !fill.request.is_guarded();
+    !is_herd_of_guests && cx.memory.unshared(fill.request.id, Asker::FollowUp, cx.now).is_some()
+}
+
+/// Guests share one more try if that `is_worth_retry`. Otherwise each waiter asks the origin for itself.
+fn without_follow_up(is_worth_retry: bool, refusal: Refusal, fill: &Progress, cx: Context) -> Conclusion {
+    if is_worth_retry && !fill.request.is_guarded() {
+        return Conclusion::new(Outcome::TryOnceMore);
+    }
+    fill.note_unshared(refusal, cx);
+    let settlement = Settlement::release(fill.unshared_end(refusal));
+    Conclusion { settlement, ..Conclusion::new(fill.unshared(refusal)) }
 }
 
 fn retry_after(headers: &HeaderMap, cx: Context) -> Option<Duration> {

@@ -53,6 +53,7 @@ impl Leasing {
             stamp: Some(fill.stamp.position),
             heeds_backoff: fill.fallback(cx).is_some() && !self.skips_backoff,
             for_client: fill.flight.is_awaited(),
+            follows_unlogged_write: cx.memory.unlogged_paths.contains(fill.request.read.request.target()),
             ..self.lookup.clone()
         };
         // Only the first look may go to a replica, since only the entry's own master has the lease.

@@ -25,7 +25,7 @@ pub struct Receiving {
 impl Receiving {
     /// The headers that were not stored. The first call takes them all.
     fn take_withheld(&mut self) -> HeaderMap {
-        self.head.withheld(std::mem::take(&mut self.response.headers))
+        self.head.withheld(&std::mem::take(&mut self.response.headers))
     }
 
     /// Lets the waiters read the body while it arrives.

@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use super::epochs::{EVERYTHING, Epochs};
+use super::outbox::SKIPPED_KEPT;
 use super::state::{Batch, PurgeState};
 use crate::machine::context::Context;
 use crate::machine::log::{LogRecord, Logged};
@@ -153,6 +154,7 @@ impl Follower {
                 state.outbox.lock().keep_unlogged(skipped, pending);
             }
         }
+        cx.memory.unlogged_paths.forget_older_than(SKIPPED_KEPT, cx.now);
         self.last_heartbeat = cx.now;
     }
 

@@ -10,7 +10,7 @@ use crate::policy::{Position, Purge, Selector, Time};
 const MOST_UNLOGGED: usize = 20_000;
 const MOST_TO_RECLAIM: usize = 1_000;
 /// Longer than it takes every node to hear that Redis has lost entries.
-const SKIPPED_KEPT: Duration = Duration::from_secs(3);
+pub const SKIPPED_KEPT: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct Outbox {

@@ -94,7 +94,8 @@ impl Publication {
     pub fn handle(&mut self, event: PublishEvent, state: &PurgeState, cx: Context) -> PublishCommand {
         match event {
             PublishEvent::Traced(Ok(false)) => {
-                if let Some((purge, _)) = self.unchecked.pop() {
+                if let Some((purge, Some(target))) = self.unchecked.pop() {
+                    cx.memory.unlogged_paths.add(&target);
                     state.outbox.lock().keep_skipped(purge, cx.now);
                 }
                 self.check_next(state, cx)
@@ -136,8 +137,8 @@ impl Publication {
     }
 
     fn check_next(&mut self, state: &PurgeState, cx: Context) -> PublishCommand {
-        while let Some((_, target)) = self.unchecked.last_mut() {
-            match target.take().filter(|_| !state.logs_all_writes()) {
+        while let Some((_, target)) = self.unchecked.last() {
+            match target.clone().filter(|_| !state.logs_all_writes()) {
                 Some(target) => return PublishCommand::FindTrace(target),
                 None => self.include_next(),
             }

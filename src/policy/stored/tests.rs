@@ -24,7 +24,7 @@ fn entry_reads_back_as_it_was_written() {
         let (entry, stamp) = sample(random);
         let (read, read_stamp) = decode(&encode(&entry, stamp), entry.id, entry.expires()).unwrap();
         assert_eq!((read.meta, read.descriptor(), read.headers()), (entry.meta, entry.descriptor(), entry.headers()));
-        assert_eq!(read.audience, entry.audience);
+        assert_eq!(read.audience(), entry.audience());
         assert_eq!((read.lifetimes(), &read.body, read_stamp), (entry.lifetimes(), &entry.body, stamp));
 
         let summary = Summary::decode(&Summary::of(&entry, stamp, NOW, 5000).encode()).unwrap();

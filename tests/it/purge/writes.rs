@@ -124,6 +124,33 @@ fn write_reaches_copies_that_redis_has_lost() {
 }
 
 #[test]
+fn writer_reads_its_own_write_when_redis_has_just_evicted_the_trace_of_its_url() {
+    let origin = Origin::start(answer);
+    let fleet = Fleet::start(2, &origin, "");
+    let (redis, targets) = (&fleet.redis, ["/a", "/b?page=2"]);
+    targets.iter().for_each(|target| drop(fleet[1].get(target)));
+    redis.await_entries(2);
+    // Redis cannot be told which keys to evict. So the traces are deleted, and it evicts a key that expires sooner.
+    redis.keys("*:ids").iter().for_each(|key| drop(redis.run(&["DEL", key])));
+    let limit = (redis.stat("used_memory") + 4_000_000).to_string();
+    redis.run(&["SETRANGE", "ballast", "8000000", "x"]);
+    redis.run(&["EXPIRE", "ballast", "60"]);
+    redis.ok(&["CONFIG", "SET", "maxmemory-policy", "volatile-ttl", "maxmemory-samples", "64", "maxmemory", &limit]);
+    eventually("a key is evicted", || redis.stat("evicted_keys") > 0);
+
+    ["/a", "/b"].iter().for_each(|path| assert_eq!(fleet[0].request("PUT", path).body("").send().status, 200));
+    targets.iter().for_each(|target| assert_ne!(fleet[0].get(target).text(), "v1", "{target}"));
+}
+
+#[test]
+fn entry_that_another_node_fetches_after_an_unlogged_write_is_shared() {
+    let origin = Origin::start(answer);
+    let fleet = Fleet::start(2, &origin, "");
+    fleet[0].request("PUT", "/a").body("").send();
+    assert_eq!([1, 0].map(|node| fleet[node].get("/a").text()), ["v2", "v2"]);
+}
+
+#[test]
 fn write_purges_after_its_client_has_gone() {
     let gate = Gate::closed();
     let origin = Origin::start(move |call| if call.method == "PUT" { answer(call).after(gate) } else { answer(call) });

@@ -51,12 +51,12 @@ pub struct Resource {
     pub reads: Vec<Vec<Arc<Read>>>,
 }
 
-pub struct Site {
+pub struct Application {
     pub config: Config,
     pub resources: Vec<Resource>,
 }
 
-pub static SITE: LazyLock<Site> = LazyLock::new(|| {
+pub static APPLICATION: LazyLock<Application> = LazyLock::new(|| {
     let config = Source::default().parse(CONFIG).unwrap();
     let plans = [
         (Kind::Page, "/pages/0", [2, 0, 0]),
@@ -88,7 +88,7 @@ pub static SITE: LazyLock<Site> = LazyLock::new(|| {
             reads: (0..variants).map(reads).collect(),
         }
     });
-    Site { resources: resources.collect(), config }
+    Application { resources: resources.collect(), config }
 });
 
 pub const HOST: &str = "shop.test";
@@ -130,14 +130,14 @@ impl Question {
         let header = |name| request.headers.get(name).map(|value| value.as_bytes());
         let variant = header("accept-language").or(header("x-flavour"));
         Question {
-            resource: SITE.resources.iter().position(|resource| resource.target == request.target()).unwrap(),
+            resource: APPLICATION.resources.iter().position(|resource| resource.target == request.target()).unwrap(),
             variant: VARIANTS.iter().position(|name| Some(name.as_bytes()) == variant).unwrap_or(0),
             user: header("authorization").map_or(0, |value| usize::from(value[7] - b'0')),
         }
     }
 
     pub fn resource(self) -> &'static Resource {
-        &SITE.resources[self.resource]
+        &APPLICATION.resources[self.resource]
     }
 
     pub fn read(self) -> &'static Arc<Read> {
