@@ -28,7 +28,7 @@ impl HeaderClass {
     }
 
     /// The class, and what the table says of the name without the route's settings.
-    #[inline]
+    #[inline(always)]
     pub(super) fn look_up(name: &HeaderName, route: &Route) -> (HeaderClass, Known) {
         match header_table::listed(name.as_str()) {
             // Nearly all headers of all requests end here.
@@ -39,6 +39,7 @@ impl HeaderClass {
         }
     }
 
+    #[inline(never)]
     fn by_all_rules(name: &HeaderName, route: &Route) -> (HeaderClass, Known) {
         let plain = dashed(name.as_str());
         let (known, key) = (header_table::look_up(&plain), &route.key);
