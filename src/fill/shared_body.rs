@@ -16,6 +16,8 @@ use tokio::sync::{Notify, SetOnce};
 use crate::body::BoxError;
 use crate::policy::Entry;
 
+/// Bodies up to this size have a quarter of the budget on top, so that a few long downloads cannot stop their fills.
+const SMALL_BODY: usize = 256 * 1024;
 const PIECE: usize = 64 * 1024;
 /// A body that is too large to keep moves at the pace of its slowest reader.
 /// One that holds up others for this long is cut off.
@@ -120,6 +122,7 @@ impl BodyWriter {
         let more = total.saturating_sub(self.reserved);
         // However small the memory tier is, a few of the largest entries can be filled at once.
         let size = self.budget.size.max(self.limit.saturating_mul(8));
+        let size = if total <= SMALL_BODY { size.saturating_add(size / 4) } else { size };
         let fits = total <= self.limit
             && self
                 .budget

@@ -3,6 +3,7 @@
 //! A [`RedisCall`] goes to the [`Link`]. The link finds the key's master in its layout, and the master sends the call
 //! over one of its session's connections, with a deadline.
 
+mod bulk;
 mod call;
 mod checks;
 mod connection;

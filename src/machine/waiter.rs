@@ -60,7 +60,7 @@ pub struct Join {
 pub enum Resolution {
     /// A fresh entry, or one inside its stale window. The caller sees to its refresh.
     Hit(Arc<Entry>, Tier),
-    /// An old copy that is served because the origin is failing or has no room, or a variant in the client's language.
+    /// An old copy that is served because the origin is failing or a limit is reached, or a variant in the client's language.
     /// No refresh is queued.
     Substitute(Arc<Entry>),
     /// An old copy, because the origin failed with this status.
@@ -230,6 +230,9 @@ impl Waiter {
             Outcome::OwnFailure(failure) => Some(Resolution::OwnFailure(failure)),
             Outcome::Failed(failure) => self.take_failure(failure),
             Outcome::Unshared { refusal, .. } if self.purpose == Purpose::Job => Some(Resolution::Pass(refusal.into())),
+            Outcome::Unshared { refusal: Refusal::Busy, .. } if let Some(entry) = self.fallback(flight, cx) => {
+                Some(Resolution::Substitute(entry))
+            }
             Outcome::Unshared { refusal, only_guarded } => {
                 if leads || !only_guarded || self.read.is_guarded(self.rules()) {
                     self.unshared = Some(refusal);

@@ -19,6 +19,7 @@ mod flight;
 mod freshness;
 mod http;
 mod keys;
+mod large_entries;
 mod layout;
 mod lifecycle;
 mod limits;

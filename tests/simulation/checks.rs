@@ -93,7 +93,9 @@ impl Watch {
         let softened = &node.promised.borrow()[asked.resource].softened[..self.soft_purges];
         let outlived = |&(tick, confirmed): &(u64, i64)| fetch.began_tick < tick && self.began > confirmed + window;
         require!(!softened.iter().any(outlived), "soft purge", "{}", what());
-        if served == Served::Hit && asked.user == 0 {
+        // A copy under a narrowed key is found only by way of the entry under the first key, which may end sooner.
+        let is_narrowed = kind == Kind::Row && entry.id != asked.read().key;
+        if served == Served::Hit && asked.user == 0 && !is_narrowed {
             node.copies.borrow_mut().insert((asked.resource, asked.variant), number);
         }
     }

@@ -24,11 +24,10 @@ use super::loss::LossDetector;
 use super::reply::RedisReply;
 use super::session::MasterSession;
 use crate::config::RedisServer;
+use crate::events::{self, Kind};
 use crate::metrics::METRICS;
 
 const MOST_IN_FLIGHT: usize = 8192;
-/// The deadline of a bulk transfer allows for a speed as low as this.
-const SLOWEST_BYTES_PER_MS: usize = 4096;
 const LOSS_CHECKED_EVERY: Duration = Duration::from_secs(1);
 /// These errors are about the server or the login, not about one call. They end the session, and the checks at the
 /// start of the next session report the cause.
@@ -104,7 +103,7 @@ impl Master {
         let limit = match call.class {
             CallClass::Urgent => urgent_limit,
             CallClass::Normal => background_timeout,
-            CallClass::Bulk(size) => background_timeout + Duration::from_millis((size / SLOWEST_BYTES_PER_MS) as u64),
+            CallClass::Bulk(size) => return Box::pin(self.send_bulk(&session, call, size)).await,
             CallClass::Blocking(blocks) => background_timeout + blocks,
         };
         let quick = matches!(call.class, CallClass::Urgent | CallClass::Normal);
@@ -113,7 +112,7 @@ impl Master {
             let connection = if quick {
                 &session.quick
             } else {
-                Box::pin(session.slow_connection(call.class, &self.server, &self.context)).await?
+                Box::pin(session.blocking_connection(&self.server, &self.context)).await?
             };
             connection.send(call).await
         };
@@ -144,6 +143,18 @@ impl Master {
             () = session.broken.cancelled() => {}
         }
         Err(CallError::Unavailable)
+    }
+
+    async fn send_bulk(&self, session: &MasterSession, call: &RedisCall, size: usize) -> Result<RedisReply, CallError> {
+        let reply = session.broken.run_until_cancelled(session.bulk.send(call, size, &self.server, &self.context));
+        reply.await.ok_or(CallError::Unavailable)?.map_err(|error| {
+            if matches!(error, RedisError::Refused(_)) {
+                return self.handle_error(session, error);
+            }
+            METRICS.redis_errors.inc();
+            events::warn(Kind::Redis, self.server.to_string(), format!("a scan or a large transfer failed: {error}"));
+            CallError::Unavailable
+        })
     }
 
     /// Decides what a failed call means: a redirection, an error of that call alone, or the end of the session.

@@ -1,4 +1,4 @@
-//! The connections to one master, which are used together and end together.
+//! The connections to one master, which all end when the session does.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -8,7 +8,7 @@ use tokio::sync::broadcast::error::RecvError;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::call::CallClass;
+use super::bulk::BulkConnection;
 use super::connection::RedisConnection;
 use super::context::LinkContext;
 use super::error::RedisError;
@@ -18,32 +18,28 @@ use crate::config::RedisServer;
 pub struct MasterSession {
     /// Carries urgent and normal calls.
     pub quick: RedisConnection,
-    bulk: OnceCell<RedisConnection>,
+    pub bulk: BulkConnection,
     /// Carries the blocking reads of the purge log, and comes with the task that listens for ended leases. So only
     /// the log's master has a listener. That is enough, because a Cluster passes each message to all its servers.
     blocking: OnceCell<(RedisConnection, AbortOnDropHandle<()>)>,
     /// How many replies `quick` has delivered. It tells a busy server from one that has stopped answering.
     pub replies: AtomicU64,
-    /// Cancelled when any of the connections ends. Cancelling it ends the session.
+    /// Cancelled when any of the connections but `bulk` ends. Cancelling it ends the session.
     pub broken: CancellationToken,
 }
 
 impl MasterSession {
     pub fn new(quick: RedisConnection, broken: CancellationToken) -> MasterSession {
-        MasterSession { quick, bulk: OnceCell::new(), blocking: OnceCell::new(), replies: 0.into(), broken }
+        MasterSession { quick, bulk: BulkConnection::default(), blocking: OnceCell::new(), replies: 0.into(), broken }
     }
 
-    /// Returns the connection for a bulk call or a blocking call, and opens it if necessary.
-    pub async fn slow_connection(
+    /// Returns the connection for blocking calls, and opens it if necessary.
+    pub async fn blocking_connection(
         &self,
-        class: CallClass,
         server: &RedisServer,
         context: &Arc<LinkContext>,
     ) -> Result<&RedisConnection, RedisError> {
         let open = || RedisConnection::open(&context.settings, server, self.broken.clone());
-        if matches!(class, CallClass::Bulk(_)) {
-            return self.bulk.get_or_try_init(open).await;
-        }
         let open_both = || async {
             let (blocking, listener) = tokio::try_join!(open(), open())?;
             Ok::<_, RedisError>((blocking, listen(listener, context.clone()).await?))

@@ -143,9 +143,10 @@ fn after_leasing(result: LeasingResult, leasing: Box<Leasing>, fill: &mut Progre
 }
 
 fn queue(fill: &Progress) -> Transition {
-    let admission =
-        Admission { charges_leader: fill.request.cause.is_client(), takes_place: fill.sharing.expects_cacheable };
-    (Phase::Queued, FillCommand::Admit(admission))
+    let cause = fill.request.cause;
+    // A herd that had to split up for lack of buffers must not reach the origin all at once.
+    let takes_place = fill.sharing.expects_cacheable || cause == Cause::Unshared(Refusal::Busy);
+    (Phase::Queued, FillCommand::Admit(Admission { charges_leader: cause.is_client(), takes_place }))
 }
 
 fn denied(denial: Denial) -> Conclusion {

@@ -108,13 +108,15 @@ impl Progress {
         if self.request.is_guarded() { LeaseEnd::HandedBack } else { LeaseEnd::Unshared(refusal) }
     }
 
-    /// The key's current answer cannot be stored, so the old copy must go too, here and in Redis.
+    /// The key's current answer cannot be stored, so the old copy must go too, here and in Redis. A lack of buffers
+    /// says nothing of the answer, and leaves the copy.
     pub fn retire_previous(&self, refusal: Refusal, cx: Context) -> Settlement {
-        let retired = self.flight.previous().inspect(|entry| cx.memory.retire(entry));
-        if refusal != Refusal::Busy {
-            self.note_failed_follow_up(refusal, cx);
-            self.note_unshared(refusal, cx);
+        if refusal == Refusal::Busy {
+            return Settlement::release(LeaseEnd::HandedBack);
         }
+        let retired = self.flight.previous().inspect(|entry| cx.memory.retire(entry));
+        self.note_failed_follow_up(refusal, cx);
+        self.note_unshared(refusal, cx);
         Settlement::Release { end: self.unshared_end(refusal), retired }
     }
 

@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::thread;
+use std::time::Duration;
 
 use super::server::Server;
 use super::{Gate, Port};
@@ -16,6 +17,27 @@ pub struct Relay {
 
 impl Relay {
     pub fn to(target: SocketAddr) -> Self {
+        Self::shaping(target, |_| ())
+    }
+
+    /// Passes no more than `bytes_per_second` from the server on each connection.
+    pub fn throttled(target: SocketAddr, bytes_per_second: u64) -> Self {
+        let pause = move |length| Duration::from_nanos(length as u64 * 1_000_000_000 / bytes_per_second);
+        Self::shaping(target, move |(_, length)| thread::sleep(pause(length)))
+    }
+
+    /// Holds back what the server sends on a connection past its first `bytes`, until the gate opens.
+    pub fn holding_after(target: SocketAddr, bytes: usize, gate: Gate) -> Self {
+        Self::shaping(target, move |(sent, _)| {
+            if sent > bytes {
+                gate.wait();
+            }
+        })
+    }
+
+    /// `shape` runs before each piece from the server is passed on. It gets the bytes that the connection has passed
+    /// so far, and the length of the piece.
+    fn shaping(target: SocketAddr, shape: impl Fn((usize, usize)) + Send + Sync + 'static) -> Self {
         let (port, connected, flowing) = (Port::free(), Gate::closed(), Gate::closed());
         let server = Server::start(&port, move |client, _| {
             if connected.is_open()
@@ -23,8 +45,11 @@ impl Relay {
             {
                 let _ = upstream.set_nodelay(true);
                 thread::scope(|scope| {
-                    scope.spawn(|| pump(client, &upstream, flowing));
-                    pump(&upstream, client, flowing);
+                    scope.spawn(|| pump(client, &upstream, |_| flowing.wait()));
+                    pump(&upstream, client, |piece| {
+                        flowing.wait();
+                        shape(piece);
+                    });
                 });
             }
         });
@@ -59,10 +84,11 @@ impl Relay {
     }
 }
 
-fn pump(mut from: &TcpStream, mut to: &TcpStream, flowing: Gate) {
-    let mut buffer = [0; 16 * 1024];
+fn pump(mut from: &TcpStream, mut to: &TcpStream, before_piece: impl Fn((usize, usize))) {
+    let (mut buffer, mut sent) = ([0; 16 * 1024], 0);
     while let Ok(length @ 1..) = io::Read::read(&mut from, &mut buffer) {
-        flowing.wait();
+        before_piece((sent, length));
+        sent += length;
         if io::Write::write_all(&mut to, &buffer[..length]).is_err() {
             break;
         }
