@@ -10,7 +10,7 @@ use super::text::Text;
 use crate::policy::{self, Counted, RateLimitBy};
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "struct RateLimit")]
+#[serde(deny_unknown_fields, expecting = "a mapping such as {windows: [{max: 20, per: 1m}]}")]
 pub struct RateLimitSettings {
     /// ip, header:NAME or cookie:NAME. Default ip.
     #[serde(default)]

@@ -74,7 +74,7 @@ pub struct Rules {
 
 /// What goes into the key, beside the host, path and query.
 #[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, expecting = "a mapping such as {headers: [Accept-Language]}")]
 struct Key {
     /// Query parameters, such as "utm_*", that are left out of the key and of fills.
     ignore_query: Option<Vec<Text<String>>>,
@@ -118,7 +118,7 @@ impl Key {
 }
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "struct NullResponse")]
+#[serde(deny_unknown_fields, expecting = "a mapping with status, content_type and body")]
 struct NullResponseSettings {
     /// Default 404.
     status: Option<Text<StatusCode>>,
@@ -128,7 +128,7 @@ struct NullResponseSettings {
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, expecting = "a mapping with tags and soft")]
 struct PurgeOnWrite {
     tags: Vec<Text<Template>>,
     /// true only ends the freshness of what the write purges. Default false.
@@ -173,11 +173,15 @@ pub struct RouteContext<'a> {
 
 pub fn validate(defaults: &Rules, listed: &[Rules], context: &RouteContext) -> Result<(Vec<Route>, Router), Invalid> {
     let at = At::key("defaults");
-    let own = [("name", &defaults.name), ("path", &defaults.path), ("host", &defaults.host)]
-        .map(|(key, value)| (key, value.is_some()));
-    let more =
-        [("params", !defaults.params.is_empty()), ("sql", defaults.is_sql()), ("query", !defaults.query.is_empty())];
-    for (key, given) in own.into_iter().chain(more) {
+    let only_for_routes = [
+        ("name", defaults.name.is_some()),
+        ("path", defaults.path.is_some()),
+        ("host", defaults.host.is_some()),
+        ("params", !defaults.params.is_empty()),
+        ("sql", defaults.is_sql()),
+        ("query", !defaults.query.is_empty()),
+    ];
+    for (key, given) in only_for_routes {
         at.then(key).require(!given, "belongs to a route")?;
     }
     let built_in = Route {

@@ -63,6 +63,10 @@ fn mistake_is_named_with_its_file_line_key_and_cause() {
         ("routes:\n  - path: /a/{x}\n  - path: /a/{y}", 4, "routes[1].path", "same requests"),
         ("routes:\n  - {name: a, path: /a}\n  - {name: a, path: /b}", 4, "routes[1].name", "taken"),
         ("routes:\n  - path: /a\n    tags: ['item:{id}']", 4, "routes[0].tags[0]", "no parameter"),
+        ("defaults:\n  null_response: 404", 3, "defaults.null_response", "expected a mapping with status"),
+        ("defaults:\n  rate_limit: [20]", 3, "defaults.rate_limit[0]", "expected a mapping such as {windows"),
+        ("defaults:\n  key: [Accept]", 3, "defaults.key", "expected a mapping such as {headers"),
+        ("defaults:\n  purge_on_write: true", 3, "defaults.purge_on_write", "expected a mapping with tags"),
     ] {
         let contents = format!("origin: http://127.0.0.1:3000\n{rest}\n");
         let words = [&format!("site.yaml:{line}:"), key, cause];
