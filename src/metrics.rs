@@ -170,7 +170,7 @@ impl Metrics {
         for result in ["ok", "error"] {
             self.reloads.with_label_values(&[result]);
         }
-        for source in ["admin", "write", "database", "fleet"] {
+        for source in ["admin", "request", "write", "database", "fleet"] {
             self.purges.with_label_values(&[source]);
         }
         self.config_ok.set(1);

@@ -45,6 +45,9 @@ fn metrics_count_by_route_and_result_and_hold_no_url() {
     }
     let text = node.admin_get("/metrics").text();
     assert!(!text.contains("shoe") && !text.contains("herdgate_redis_up"), "{text}");
+    for source in ["admin", "request", "write", "database", "fleet"] {
+        assert!(text.contains(&format!("herdgate_purges_total{{source=\"{source}\"}} 0")), "{source}: {text}");
+    }
 }
 
 #[test]
