@@ -27,7 +27,7 @@ mod values;
 mod variables;
 mod yaml;
 
-pub use address::Address;
+pub use address::{Address, is_loopback_host};
 pub use admin::AdminConfig;
 pub use databases::{DatabaseConfig, DatabaseUrl, Tls};
 pub use error::ConfigError;

@@ -1,4 +1,4 @@
-//! Nothing is stored without the origin's leave, against its ban, or for longer than the limit.
+//! A response is stored only if the origin allows it, and never for longer than the limit.
 #![no_main]
 
 use std::time::Duration;

@@ -46,7 +46,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     for dialect in [Dialect::Postgres, Dialect::MySql] {
         let source = format!("SELECT {text}");
         let Ok(statement) = Statement::scan(&source, dialect, &NAMES) else { continue };
-        let written = statement.render(|slot| format!(":{}", NAMES[slot.param]));
+        let written = statement.render(|placeholder| format!(":{}", NAMES[placeholder.param]));
         assert!(["--", "/*", "#", ";"].iter().any(|mark| text.contains(mark)) || written == source.trim_end());
     }
 });

@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, StatusCode};
-use policy::{Answer, CredentialMode, Entry, Moment, Read, Refusal, Request, Route, Time, RequestFlags};
+use policy::{Answer, CredentialMode, Entry, Moment, Read, Refusal, Request, RequestFlags, Route, Time};
 pub use product::policy;
 
 pub const NOW: Time = Time(1 << 40);

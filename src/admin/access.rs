@@ -1,13 +1,11 @@
 //! Who may use the admin API.
 
-use std::net::IpAddr;
-
 use http::StatusCode;
 use http::header::{self, HeaderMap};
 use http::uri::Authority;
 
 use super::response::ApiError;
-use crate::config::{Address, Secret};
+use crate::config::{Address, Secret, is_loopback_host};
 use crate::policy::fields;
 
 pub fn check(headers: &HeaderMap, token: Option<&Secret>, bound: &Address) -> Result<(), ApiError> {
@@ -30,10 +28,7 @@ fn check_local(headers: &HeaderMap, bound: &Address) -> Result<(), &'static str>
     // This stops DNS rebinding: a web page can point its own name at 127.0.0.1, and the browser then treats this API as
     // part of that page's site.
     let host = fields::bytes(headers, header::HOST);
-    let is_loopback = |host: Authority| {
-        host.host().eq_ignore_ascii_case("localhost")
-            || host.host().trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-    };
+    let is_loopback = |authority: Authority| is_loopback_host(authority.host());
     if host.is_some_and(|host| !Authority::try_from(host).is_ok_and(is_loopback)) {
         return Err("without admin.token, the Host must be localhost or a loopback address");
     }

@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::input::{LONGEST_PAGE, page_size};
-use super::rankings::{LONGEST_WINDOW, Rankings, listed_tags};
+use super::rankings::{LONGEST_WINDOW, Rankings, busiest, listed_tags};
 use super::response::{ApiError, ApiResult, bad_request, ok};
 use crate::clock;
 use crate::fleet::Replica;
@@ -126,10 +126,7 @@ impl Listings {
         };
         let (entries, counts) =
             catalog::fold(&self.proxy.cache, vec![Selector::Everything], Default::default(), count).await?;
-        let (total, mut counts) = (counts.len(), Vec::from_iter(counts));
-        counts.sort_unstable_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
-        counts.truncate(LONGEST_PAGE);
-        let counted = Arc::new((total, counts));
+        let counted = Arc::new((counts.len(), busiest(counts, LONGEST_PAGE)));
         let reused_for = if entries > 10_000 { started.elapsed() * 50 } else { Duration::ZERO };
         *last = Some((counted.clone(), Instant::now() + reused_for));
         Ok(counted)

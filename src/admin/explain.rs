@@ -60,7 +60,8 @@ impl Question {
     }
 }
 
-fn span(span: Duration) -> String {
+/// In whole seconds, or in milliseconds if it is short.
+fn duration_text(span: Duration) -> String {
     let rounded = if span < Duration::from_secs(2) {
         Duration::from_millis(span.as_millis() as u64)
     } else {
@@ -80,11 +81,11 @@ impl Explanation {
         let kind = if entry.meta.null { "null entry" } else { "entry" };
         (self.key, self.tier, self.ttl) =
             (Some(entry.id.to_string()), Some(tier), Some(entry.fresh_until().seconds_from(now)));
-        let stale_for = span(now.since(entry.fresh_until()));
+        let stale_for = duration_text(now.since(entry.fresh_until()));
         self.state = if entry.state(now) == State::Fresh { "fresh" } else { "stale" };
         self.say(match entry.state(now) {
             State::Fresh => {
-                format!("A fresh {kind} is in {place} for another {}.", span(entry.fresh_until().since(now)))
+                format!("A fresh {kind} is in {place} for another {}.", duration_text(entry.fresh_until().since(now)))
             }
             State::Stale => format!(
                 "The {kind} in {place} has been stale for {stale_for}. It is served at once while it is refreshed."
@@ -234,7 +235,7 @@ impl Explainer {
             }
             Ok(entry) => {
                 explanation.cacheable = true;
-                let life = span(entry.fresh_until().since(clock::now()));
+                let life = duration_text(entry.fresh_until().since(clock::now()));
                 explanation.say(format!("{answered} That can be stored, and would be fresh for about {life}."));
                 explanation.describe_sharing(&entry);
             }

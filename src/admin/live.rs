@@ -25,21 +25,20 @@ pub fn events(headers: &HeaderMap, stopping: CancellationToken) -> Response<Body
     if !fields::list(headers, header::ACCEPT).any(|accepted| accepted.starts_with(b"text/event-stream")) {
         return json(StatusCode::OK, &json!({"events": events::after(0)}));
     }
-    let pieces = futures_util::stream::unfold((None, stopping), |(seen, stopping)| async move {
-        let mut fresh = events::after(seen.unwrap_or(0));
-        for _ in 0..QUIET_POLLS {
-            if !fresh.is_empty() || seen.is_none() {
+    // The first piece waits for no event, so that the client sees at once that the stream is open.
+    let pieces = futures_util::stream::unfold((0, 0, stopping), |(seen, polls, stopping)| async move {
+        let mut fresh = events::after(seen);
+        for _ in 0..polls {
+            if !fresh.is_empty() {
                 break;
             }
             stopping.run_until_cancelled(tokio::time::sleep(POLL)).await?;
-            fresh = events::after(seen.unwrap_or(0));
+            fresh = events::after(seen);
         }
         let text: String = fresh.iter().map(|event| format!("id: {}\ndata: {}\n\n", event.seq, json!(event))).collect();
         let piece = if text.is_empty() { Bytes::from_static(b":\n\n") } else { text.into() };
-        Some((
-            Ok::<_, Infallible>(Frame::data(piece)),
-            (fresh.last().map(|event| event.seq).or(seen).or(Some(0)), stopping),
-        ))
+        let seen = fresh.last().map_or(seen, |event| event.seq);
+        Some((Ok::<_, Infallible>(Frame::data(piece)), (seen, QUIET_POLLS, stopping)))
     });
     respond(StatusCode::OK, "text/event-stream", Body::boxed(StreamBody::new(pieces)))
 }

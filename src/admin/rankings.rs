@@ -48,7 +48,8 @@ pub struct TopQuery {
     limit: Option<usize>,
 }
 
-fn busiest<T: Ord>(counts: impl IntoIterator<Item = (T, u64)>, most: usize) -> Vec<(T, u64)> {
+/// The `most` highest counts, the highest first.
+pub fn busiest<T: Ord>(counts: impl IntoIterator<Item = (T, u64)>, most: usize) -> Vec<(T, u64)> {
     let mut counts = Vec::from_iter(counts);
     counts.sort_unstable_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
     counts.truncate(most);

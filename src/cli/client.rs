@@ -48,14 +48,13 @@ pub struct AdminClient {
 
 impl ConnectionArgs {
     pub fn open(&self) -> Result<AdminClient, CommandError> {
-        let given = |value: &Option<String>| value.clone().filter(|value| !value.is_empty());
         let source = Source {
             config: self.config.clone(),
-            admin_listen: given(&std::env::var("HERDGATE_ADMIN_LISTEN").ok()),
-            token: given(&self.token),
+            admin_listen: std::env::var("HERDGATE_ADMIN_LISTEN").ok(),
+            token: self.token.clone(),
             ..Default::default()
         };
-        let address = match given(&self.admin) {
+        let address = match self.admin.clone().filter(|address| !address.is_empty()) {
             Some(address) => address,
             None => reachable(source.admin_listen().map_err(CommandError::usage)?).to_string(),
         };

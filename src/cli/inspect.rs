@@ -213,13 +213,13 @@ impl ExplainCommand {
 impl ExplainOutput {
     fn print(&self) -> io::Result<()> {
         let tier = self.tier.as_ref().map(|tier| format!(", in {tier}")).unwrap_or_default();
-        let meta = [
+        let summary = [
             format!("route      {}", self.route),
             format!("key        {}", self.key.as_deref().unwrap_or("none")),
             format!("state      {}{tier}", self.state),
             format!("cacheable  {}", if self.cacheable { "yes" } else { "no" }),
             String::new(),
         ];
-        meta.iter().chain(&self.reasons).try_for_each(|line| print(&escaped(line)))
+        summary.iter().chain(&self.reasons).try_for_each(|line| print(&escaped(line)))
     }
 }

@@ -1,7 +1,7 @@
 //! An address to listen on.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use schemars::{Schema, SchemaGenerator};
@@ -28,6 +28,12 @@ impl FromText for Address {
     fn schema(_: &mut SchemaGenerator) -> Schema {
         schema::like(".+:[0-9]+|unix:.+", &["127.0.0.1:8080", "0.0.0.0:8080", "unix:/run/herdgate.sock"])
     }
+}
+
+/// Whether a host name or an IP address, with or without brackets, stands for this machine.
+pub fn is_loopback_host(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
+        || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 impl fmt::Display for Address {

@@ -11,10 +11,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_postgres::config::Host;
 
+use super::address::is_loopback_host;
 use super::error::{At, Invalid};
 use super::origin::readable_file;
 use super::secret::Secret;
 use super::text::Text;
+use super::values::is_plain_name;
 use crate::policy::sql::Dialect;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -82,15 +84,12 @@ impl DatabaseUrl {
 
     /// Whether no connection to it leaves this machine.
     fn is_local(&self) -> bool {
-        let loopback = |host: &str| {
-            host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-        };
         match self {
             DatabaseUrl::Postgres(config) => {
                 config.get_hostaddrs().iter().all(IpAddr::is_loopback)
-                    && config.get_hosts().iter().all(|host| !matches!(host, Host::Tcp(name) if !loopback(name)))
+                    && config.get_hosts().iter().all(|host| !matches!(host, Host::Tcp(name) if !is_loopback_host(name)))
             }
-            DatabaseUrl::MySql(options) => options.socket().is_some() || loopback(options.ip_or_hostname()),
+            DatabaseUrl::MySql(options) => options.socket().is_some() || is_loopback_host(options.ip_or_hostname()),
         }
     }
 
@@ -150,11 +149,8 @@ fn take(url: &mut String, names: &[&str]) -> Option<String> {
 impl DatabaseSettings {
     fn validate(self, name: String, folder: &Path) -> Result<DatabaseConfig, Invalid> {
         let at = At::key("databases").then(&name);
-        let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-        at.clone().require(
-            (1..=64).contains(&name.len()) && name.bytes().all(plain),
-            "a name has 1 to 64 letters, digits, dots, dashes or underscores",
-        )?;
+        at.clone()
+            .require(is_plain_name(&name, 64), "a name has 1 to 64 letters, digits, dots, dashes or underscores")?;
         let mut url = self.url.0.expose().to_owned();
         let mode =
             take(&mut url, &["sslmode", "ssl-mode", "require_ssl"]).map(|mode| mode.to_lowercase().replace('_', "-"));
@@ -189,7 +185,7 @@ impl DatabaseSettings {
         if let Some(channel) = &listen {
             at.then("listen").require(postgres, "needs PostgreSQL: MySQL has no notifications")?;
             at.then("listen").require(
-                (1..=63).contains(&channel.len()) && channel.bytes().all(plain),
+                is_plain_name(channel, 63),
                 "a channel has 1 to 63 letters, digits, dots, dashes or underscores",
             )?;
         }

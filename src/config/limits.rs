@@ -40,7 +40,7 @@ impl LimitSettings {
         let at = At::key("limits");
         let entry_size = self.entry_size.map_or(ByteSize::mib(8), |size| size.0);
         at.then("entry_size")
-            .require((1..=ByteSize::mib(256).as_u64()).contains(&entry_size.as_u64()), "must be from 1B to 256MiB")?;
+            .require((ByteSize::b(1)..=ByteSize::mib(256)).contains(&entry_size), "must be from 1B to 256MiB")?;
         Ok(Limits {
             entry_size: entry_size.as_u64() as usize,
             node_fills: self.node_fills.map_or(256, |count| count.0),

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::error::{At, Invalid};
 use super::schema;
 use super::text::{FromText, ShortOrLong, Text};
-use crate::policy::Url;
+use crate::policy::{Url, UrlError};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct HttpOrigin {
@@ -51,9 +51,7 @@ impl FromText for Endpoint {
                 if url.https { Scheme::HTTPS } else { Scheme::HTTP },
                 url.host.parse().map_err(|_| FORM)?,
             )),
-            Err(crate::policy::UrlError::Credentials) => {
-                Err("must not hold a user name or password: use origin.headers".into())
-            }
+            Err(UrlError::Credentials) => Err("must not hold a user name or password: use origin.headers".into()),
             Err(_) => Err(FORM.into()),
         }
     }

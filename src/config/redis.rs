@@ -13,6 +13,7 @@ use super::error::{At, Invalid};
 use super::origin::readable_file;
 use super::secret::Secret;
 use super::text::{FromText, Text};
+use super::values::is_plain_name;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Redis {
@@ -136,9 +137,7 @@ pub struct Namespace(String);
 impl FromText for Namespace {
     fn from_text(text: &str) -> Result<Self, String> {
         // Braces would choose the Cluster slot, and a colon could make one namespace a part of another.
-        let plain = (1..=64).contains(&text.len())
-            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-        plain
+        is_plain_name(text, 64)
             .then(|| Namespace(text.into()))
             .ok_or("expected 1 to 64 letters, digits, dots, dashes or underscores".into())
     }

@@ -159,8 +159,10 @@ impl SqlSettings {
         let statement =
             Statement::scan(&self.query.0, dialect, &names).map_err(|error| own.then("query").invalid(error))?;
         if dialect == Dialect::Postgres {
-            if let Some(slot) = statement.slots().find(|slot| slot.in_list && params[slot.param].is_list()) {
-                let name = names[slot.param];
+            if let Some(placeholder) =
+                statement.placeholders().find(|placeholder| placeholder.in_list && params[placeholder.param].is_list())
+            {
+                let name = names[placeholder.param];
                 return Err(own
                     .then("query")
                     .invalid(format!("a list is an array: write = ANY(:{name}) for IN (:{name})")));

@@ -187,6 +187,12 @@ impl FromText for RateLimitBy {
     }
 }
 
+/// Whether the text has 1 to `longest` letters, digits, dots, dashes or underscores.
+pub fn is_plain_name(text: &str, longest: usize) -> bool {
+    (1..=longest).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+}
+
 /// Parses the name of a variant of an enum that derives `Deserialize`.
 pub fn variant<T: de::DeserializeOwned>(text: &str) -> Result<T, String> {
     T::deserialize(de::value::StrDeserializer::<de::value::Error>::new(text)).map_err(|error| error.to_string())

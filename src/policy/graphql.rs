@@ -20,7 +20,7 @@ const MOST_TOKENS: usize = 50_000;
 const TOKENS_FOR_A_PARSER: usize = 10;
 const LARGEST_UNPACKED: usize = 256 * 1024;
 
-/// What a request would run, the safest to cache first.
+/// What a request would run. The variants are ordered from the safest to cache to the least safe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Operation {
     Query,
@@ -54,7 +54,7 @@ enum ParsedDocument {
 impl ParsedDocument {
     /// `None` for text that is not meant as GraphQL.
     fn parse(text: &str, budget: &mut ParseBudget) -> Option<ParsedDocument> {
-        // No operation can do without a selection.
+        // Every operation has a selection in braces.
         if !text.contains('{') {
             return None;
         }
@@ -90,7 +90,7 @@ impl ParsedDocument {
         if !budget.spend(operations.len()) {
             return Operation::Unclassified;
         }
-        // Of two names, a server may take one that the document lacks, and fall back on any operation.
+        // If there are two names, a server may take either, and may run any operation if it does not find that one.
         let named = match names {
             [[wanted], []] | [[], [wanted]] => {
                 operations.iter().filter(|(_, name)| name.as_ref() == Some(wanted)).map(|(kind, _)| *kind).max()
@@ -111,7 +111,8 @@ const PERSISTED_FIELDS: [&str; 7] =
 /// Other APIs use these names too, so they name a persisted document only beside `variables`.
 const ID_FIELDS: [&str; 7] = ["id", "hash", "query_id", "document_id", "operation_id", "docid", "query"];
 
-/// What one request, or one member of a batch, names. Servers differ in which of two values they take.
+/// The GraphQL fields of one request, or of one member of a batch. A field that is given twice keeps both values,
+/// because servers differ in which one they take.
 #[derive(Default)]
 struct Call {
     documents: Vec<ParsedDocument>,
@@ -221,8 +222,8 @@ pub(super) fn unescaped(body: &[u8]) -> Vec<u8> {
 /// Whether a body that cannot be read as JSON may have a write or a persisted document in it.
 fn may_hide_write(body: &[u8]) -> bool {
     let text = unescaped(body);
-    let marks = ["persistedQuery", "\"documentId\"", "\"doc_id\"", "\"variables\""];
-    may_write(&text) || marks.iter().any(|mark| memmem::find(&text, mark.as_bytes()).is_some())
+    let signs = ["persistedQuery", "\"documentId\"", "\"doc_id\"", "\"variables\""];
+    may_write(&text) || signs.iter().any(|sign| memmem::find(&text, sign.as_bytes()).is_some())
 }
 
 /// Whether the URL has a parameter with one of these lower-case names, in any case and with any escapes.

@@ -53,7 +53,7 @@ pub struct Query {
     pub returns: Returns,
     /// Columns whose text is JSON, although their type does not say so.
     pub json_columns: Vec<String>,
-    /// Those of the path, then those of the query string by name.
+    /// The path's parameters in their order, and then the query string's, sorted by name.
     pub params: Vec<Param>,
 }
 
@@ -135,7 +135,7 @@ impl Sql {
         self.split(target, |matched, query| self.target(matched, query)).ok()
     }
 
-    /// What a target binds to each of the query's `params`. No value stands for NULL.
+    /// What a target binds to each of the query's `params`. An empty list stands for NULL.
     pub fn bindings(&self, target: &str) -> Result<Vec<Vec<String>>, Unfit> {
         self.split(target, |matched, query| {
             self.values(matched, query).map(|values| Ok(values?.into_iter().map(Cow::into_owned).collect())).collect()
@@ -147,15 +147,14 @@ impl Sql {
     fn template_values<'a>(&self, template: &Template, bindings: &'a [Vec<String>]) -> Vec<Vec<&'a str>> {
         let given = |name| self.position(name).and_then(|position| bindings.get(position)).map_or(&[][..], |all| all);
         let all: Vec<_> = template.parameters().map(given).collect();
-        // It names at most one list.
-        let count = if all.iter().any(|values| values.is_empty()) {
-            Some(0)
-        } else {
-            all.iter().map(|values| values.len()).max()
-        };
+        if all.iter().any(|values| values.is_empty()) {
+            return Vec::new();
+        }
+        // A template names at most one list. Each other parameter gives its one value to every tag.
+        let count = all.iter().map(|values| values.len()).max().unwrap_or(1);
         let nth_values =
             |nth| all.iter().filter_map(|values| values.get(nth).or(values.first())).map(String::as_str).collect();
-        (0..count.unwrap_or(1)).map(nth_values).collect()
+        (0..count).map(nth_values).collect()
     }
 
     pub fn tags(&self, target: &str, templates: &[Template]) -> Vec<String> {
@@ -176,7 +175,7 @@ impl Sql {
     /// compute the same list.
     pub(super) fn rules(&self) -> Vec<String> {
         let Query { database, identity, statement, returns, json_columns, params } = &self.query;
-        let text = statement.render(|slot| format!(":{}", params[slot.param].name));
+        let text = statement.render(|placeholder| format!(":{}", params[placeholder.param].name));
         let own = [database, identity, &text, <&str>::from(returns), self.path.as_str(), &json_columns.join(",")];
         let params = params.iter().map(|param| {
             let default = param.default.as_ref().map(|value| format!("={value}")).unwrap_or_default();

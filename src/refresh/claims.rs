@@ -11,7 +11,7 @@ use super::work::{self, Retry};
 use crate::fleet::{Claim, Fleet};
 
 const POLL: Duration = Duration::from_secs(1);
-/// Few enough that a long queue is shared among the nodes.
+/// The jobs that one node runs at a time. They are few enough that a long queue is shared among the nodes.
 const MOST_AT_ONCE: usize = 32;
 
 pub async fn run(refreshes: Arc<Refreshes>) {

@@ -1,4 +1,4 @@
-//! This node's queue: bounded, by priority and then by due time, with each task standing once.
+//! This node's queue of refreshes. It is bounded, ordered by priority and then by due time, and holds each task once.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -29,7 +29,7 @@ pub enum Task {
         request: FillRequest,
         is_stale: bool,
     },
-    /// `tries` counts the coming one.
+    /// `tries` is 1 for the first attempt.
     Job {
         job: Job,
         tries: u32,
@@ -39,7 +39,7 @@ pub enum Task {
 impl Task {
     fn id(&self) -> Id {
         match self {
-            Task::Entry { request: fill, .. } => fill.id,
+            Task::Entry { request, .. } => request.id,
             Task::Job { job, .. } => job.id(),
         }
     }
@@ -50,11 +50,11 @@ impl Task {
 
     fn size(&self) -> usize {
         match self {
-            Task::Entry { request: fill, .. } => {
-                let request = &fill.read.request;
+            Task::Entry { request: FillRequest { read, .. }, .. } => {
+                let request = &read.request;
                 let headers: usize =
                     request.headers.iter().map(|(name, value)| 128 + name.as_str().len() + value.len()).sum();
-                768 + headers + request.target().len() + fill.read.body.len()
+                768 + headers + request.target().len() + read.body.len()
             }
             Task::Job { job, .. } => 256 + job.as_bytes().len(),
         }
@@ -70,13 +70,14 @@ pub struct Queue {
 #[derive(Default)]
 struct Tasks {
     tasks: BTreeMap<(Priority, Time, Id), Task>,
-    standing: HashMap<Id, (Priority, Time)>,
+    /// The priority and due time under which each id is in `tasks`.
+    positions: HashMap<Id, (Priority, Time)>,
     size: usize,
 }
 
 impl Tasks {
     fn remove(&mut self, id: Id) -> Option<Task> {
-        let (priority, due) = self.standing.remove(&id)?;
+        let (priority, due) = self.positions.remove(&id)?;
         self.tasks.remove(&(priority, due, id)).inspect(|task| self.size -= task.size())
     }
 
@@ -89,13 +90,13 @@ impl Tasks {
 }
 
 impl Queue {
-    /// A full queue makes room by dropping what would run last. False if that is this task.
+    /// A full queue makes room by dropping the tasks that would run last. Returns false if it has to drop this one.
     pub fn push(&self, task: Task, mut priority: Priority, mut due: Time) -> bool {
         let (mut state, id) = (self.state.lock(), task.id());
-        if let Some(&standing) = state.standing.get(&id) {
-            priority = priority.min(standing.0);
+        if let Some(&(old_priority, old_due)) = state.positions.get(&id) {
+            priority = priority.min(old_priority);
             // A retry keeps its backoff, even if its schedule queued the job while it ran.
-            due = if task.is_retry() { due } else { due.min(standing.1) };
+            due = if task.is_retry() { due } else { due.min(old_due) };
             state.remove(id);
         }
         while state.size + task.size() > MOST_BYTES {
@@ -105,7 +106,7 @@ impl Queue {
             };
         }
         state.size += task.size();
-        state.standing.insert(id, (priority, due));
+        state.positions.insert(id, (priority, due));
         state.tasks.insert((priority, due, id), task);
         self.pushed.notify_one();
         true
@@ -114,7 +115,7 @@ impl Queue {
     /// Whether this job has failed and waits to be tried again.
     pub fn backs_off(&self, job: &Job) -> bool {
         let (state, id) = (self.state.lock(), job.id());
-        let task = state.standing.get(&id).and_then(|&(priority, due)| state.tasks.get(&(priority, due, id)));
+        let task = state.positions.get(&id).and_then(|&(priority, due)| state.tasks.get(&(priority, due, id)));
         task.is_some_and(Task::is_retry)
     }
 
@@ -158,7 +159,7 @@ mod tests {
     }
 
     #[test]
-    fn due_tasks_come_by_priority_and_stand_once() {
+    fn due_tasks_come_by_priority_and_are_queued_once() {
         let queue = Queue::default();
         queue.push(job("low", 0), Priority::Low, Time(1));
         queue.push(job("later", 0), Priority::High, Time(50));

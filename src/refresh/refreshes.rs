@@ -1,4 +1,4 @@
-//! Where refreshes are handed in.
+//! Accepts refreshes and jobs, and holds the state that the workers, the claims and the schedules share.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,7 +16,7 @@ use crate::policy::{Job, Priority, Time};
 pub struct Refreshes {
     pub(super) cache: Arc<Cache>,
     pub(super) queue: Queue,
-    /// Told when the fleet's queue may have something due, or a worker is free for it.
+    /// Notified when the fleet's queue may have something due, or a worker is free for it.
     pub(super) claim_due: Notify,
     /// The jobs of the fleet's queue that this node is running.
     pub(super) claimed: AtomicUsize,

@@ -1,4 +1,4 @@
-//! `refreshers`: every node keeps each one's time, and Redis lets one of them queue its jobs in each period.
+//! Runs the `refreshers`. Every node has a timer for each, and in each period Redis lets one node queue the jobs.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,7 +35,8 @@ pub async fn run(refreshes: Arc<Refreshes>) {
 }
 
 async fn keep_schedule(refreshes: Arc<Refreshes>, schedule: Arc<config::Refresher>) {
-    // Or each new pod that is slow to join, as after a long purge log, would fetch every URL for itself.
+    // A new node may be slow to join, as when the purge log is long. Without this wait, it would fetch every URL for
+    // itself.
     let started = Instant::now();
     while refreshes.cache.redis.is_some() && refreshes.cache.fleet().is_none() && started.elapsed() < JOINS_WITHIN {
         sleep(Duration::from_millis(20)).await;

@@ -38,8 +38,8 @@ pub async fn run(refreshes: Arc<Refreshes>) {
                     refresh_entry(&refreshes.cache, route, request, is_stale).await
                 }
                 Task::Job { job, tries } => {
-                    if let (Err(Retry(delay)), true) =
-                        (run_job(&refreshes, &job, tries).await, tries < Claim::MOST_TRIES)
+                    if let Err(Retry(delay)) = run_job(&refreshes, &job, tries).await
+                        && tries < Claim::MOST_TRIES
                     {
                         refreshes.queue.push(Task::Job { job, tries: tries + 1 }, priority, clock::now() + delay);
                     }
@@ -96,7 +96,7 @@ async fn attempt(cache: &Arc<Cache>, job: &Job, tries: u32) -> Result<Attempt, R
     let Some((mut request, body)) = job.request() else { return Ok(Attempt::Done) };
     let Routed { route, mut flags, unfit } = live.route(&mut request, false);
     if request.method == Method::POST {
-        // A node of format 1 may have queued the repeat of a mutation.
+        // A node of version 0.1.0 may have queued a GraphQL mutation, which must not be sent again.
         flags.scan_body(&request, Some(&body));
     }
     if flags.bypass.is_some() || unfit.is_some() {

@@ -25,7 +25,7 @@ pub struct Listener {
     client: Client,
     notifications: mpsc::Receiver<Notification>,
     timeout: Duration,
-    /// Ends with the reason why the connection did.
+    /// The task that reads the connection. It returns the reason why the connection ended.
     connection: AbortOnDropHandle<String>,
 }
 
@@ -61,7 +61,7 @@ impl Listener {
         within(self.timeout, self.client.batch_execute(command)).await
     }
 
-    /// Ends the session in order, so that the server logs no lost connection.
+    /// Ends the session cleanly, so that the server logs no lost connection.
     async fn close(self) {
         drop(self.client);
         let _ = timeout(self.timeout, self.connection).await;
@@ -88,7 +88,7 @@ impl Listener {
         heard.and(unlistened)
     }
 
-    /// The payloads that have arrived, at least one. An error is the end of the listener.
+    /// Waits for at least one payload, and returns all that have arrived. After an error the listener cannot be used.
     pub async fn next(&mut self) -> Result<Vec<String>, Error> {
         let mut heard = Vec::new();
         loop {

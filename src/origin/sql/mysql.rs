@@ -23,7 +23,7 @@ const TIMED_OUT: [u16; 2] = [1969, 3024];
 const OUTDATED: [u16; 5] = [1053, 1243, 1615, 1927, 4031];
 /// Warnings that the result is not whole: GROUP_CONCAT was cut, a long value became NULL, or rows were left out.
 const CUT_SHORT: [u16; 3] = [1260, 1301, 1931];
-/// The warning that text was read as some number or date that it does not spell.
+/// The warning that the server converted a text that is not a valid number or date, such as `1abc` to 1.
 const MISREAD: u16 = 1292;
 
 pub struct MySql {
@@ -46,7 +46,7 @@ fn fault(error: mysql_async::Error) -> Fault {
     }
 }
 
-/// A number is bound as one, since the server would compare text with a big integer as floating point.
+/// An integer is bound as a number, since the server would compare text with a big integer as floating point.
 fn single(param: &Param, value: &str) -> Value {
     match param.kind {
         ParamKind::Int => value.parse().map_or(Value::NULL, Value::Int),
@@ -55,8 +55,9 @@ fn single(param: &Param, value: &str) -> Value {
     }
 }
 
-/// A decimal is sent as text, with which the server would reckon in floating point. `None` if no DECIMAL holds it.
-fn placeholder(param: &Param, value: &str) -> Option<String> {
+/// The SQL that stands for one bound value. A decimal is sent as text, so it needs a cast, or the server would
+/// calculate with it in floating point. `None` if it has more digits than a DECIMAL can hold.
+fn bind_marker(param: &Param, value: &str) -> Option<String> {
     if !matches!(param.kind, ParamKind::Decimal) {
         return Some("?".into());
     }
@@ -127,16 +128,16 @@ impl MySql {
 async fn read(connection: &mut Conn, bound: BoundQuery<'_>) -> Result<Rows, Fault> {
     let (Query { statement, params, json_columns, .. }, bindings) = (bound.query, bound.bindings);
     let (mut values, mut unfit) = (Vec::new(), None);
-    let text = statement.render(|slot| {
-        let (param, given) = (&params[slot.param], &bindings[slot.param]);
+    let text = statement.render(|placeholder| {
+        let (param, given) = (&params[placeholder.param], &bindings[placeholder.param]);
         match &given[..] {
             [] => values.push(Value::NULL),
-            _ if param.is_list() && !slot.in_list => values.push(array(param, given)),
+            _ if param.is_list() && !placeholder.in_list => values.push(array(param, given)),
             _ => {
                 values.extend(given.iter().map(|value| single(param, value)));
-                let marks: Option<Vec<_>> = given.iter().map(|value| placeholder(param, value)).collect();
-                unfit = unfit.or(marks.is_none().then_some(slot.param));
-                return marks.unwrap_or_default().join(",");
+                let markers: Option<Vec<_>> = given.iter().map(|value| bind_marker(param, value)).collect();
+                unfit = unfit.or(markers.is_none().then_some(placeholder.param));
+                return markers.unwrap_or_default().join(",");
             }
         }
         "?".into()
@@ -150,13 +151,13 @@ async fn read(connection: &mut Conn, bound: BoundQuery<'_>) -> Result<Rows, Faul
         rows.push(|json| writer.write(&row, json))?;
     }
     if connection.get_warnings() > 0 {
-        heed_warnings(connection, params, bindings).await?;
+        check_warnings(connection, params, bindings).await?;
     }
     Ok(rows)
 }
 
-/// The server answers with a mere warning where PostgreSQL would refuse, and such rows must not be cached as the truth.
-async fn heed_warnings(connection: &mut Conn, params: &[Param], bindings: &[Vec<String>]) -> Result<(), Fault> {
+/// MySQL gives rows and a warning where PostgreSQL would give an error. Such rows are wrong, and must not be cached.
+async fn check_warnings(connection: &mut Conn, params: &[Param], bindings: &[Vec<String>]) -> Result<(), Fault> {
     let warnings: Vec<Row> = connection.query("SHOW WARNINGS").await.map_err(fault)?;
     for (_, code, message) in warnings.into_iter().flat_map(from_row_opt::<(Value, u16, Vec<u8>)>) {
         let message = String::from_utf8_lossy(&message);

@@ -12,7 +12,7 @@ pub fn describe(error: &tokio_postgres::Error) -> String {
     match (error.as_db_error(), error.source()) {
         (Some(error), _) => {
             let (message, code) = (error.message(), error.code().code());
-            // A syntax error at no place in the query is one in a value, such as a tsquery.
+            // A syntax error without a position is not in the query but in a value, such as a tsquery.
             let of_value = code.starts_with("22") || (code.starts_with("42") && error.position().is_none());
             format!("{} (SQLSTATE {code})", if of_value { unquoted(message, '"') } else { message.into() })
         }

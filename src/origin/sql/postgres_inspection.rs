@@ -12,8 +12,8 @@ use super::bound_query::BoundQuery;
 use super::postgres_json::{Format, PostgresRowWriter};
 use crate::policy::sql::fold;
 
-/// Divides by zero unless each column has a type that `PostgresRowWriter` can write. An error is the only way to stop a query
-/// that has already been sent. In binary, a row of NULLs is its length and then each column's type and a -1.
+/// Divides by zero unless each column has a type that `PostgresRowWriter` can write. An error is the only way to stop a
+/// query that has already been sent. In binary, a row of NULLs is its length and then each column's type and a -1.
 static COLUMN_GUARD: LazyLock<String> = LazyLock::new(|| {
     let types: Vec<_> = PostgresRowWriter::type_ids().map(|oid| format!("{oid:08x}")).collect();
     format!(

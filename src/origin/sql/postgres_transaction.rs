@@ -73,11 +73,11 @@ fn may_be_mistyped(error: &tokio_postgres::Error) -> bool {
 impl<'a> Transaction<'a> {
     pub fn new(client: &'a Client, begin: &'a str, bound: BoundQuery<'a>, hints: &'a Hints) -> Transaction<'a> {
         let mut numbered = Vec::new();
-        let text = bound.query.statement.render(|slot| {
-            if !numbered.contains(&slot.param) {
-                numbered.push(slot.param);
+        let text = bound.query.statement.render(|placeholder| {
+            if !numbered.contains(&placeholder.param) {
+                numbered.push(placeholder.param);
             }
-            format!("${}", 1 + numbered.iter().take_while(|param| **param != slot.param).count())
+            format!("${}", 1 + numbered.iter().take_while(|param| **param != placeholder.param).count())
         });
         Transaction { client, begin, bound, hints, text, numbered }
     }

@@ -48,7 +48,8 @@ impl Rows {
 pub struct QueryResult {
     pub json: Vec<u8>,
     pub is_empty: bool,
-    /// False if the server read a text as a value that folds otherwise, so that a purge of that value would miss it.
+    /// False if the server read a text as a value with another folded form, such as `yes` as `true`. A purge of that
+    /// value would miss the result.
     pub is_purgeable: bool,
 }
 

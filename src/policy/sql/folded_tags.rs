@@ -15,7 +15,7 @@ use crate::policy::{Id, Matched, ParamKind, Route};
 const PREFIX: &str = "herdgate:folded:";
 /// A tag that fits a template in more ways than this purges the whole route.
 const MOST_SPLITS: usize = 16;
-/// Marks the place of a parameter in a rendered template.
+/// Stands for a parameter in a rendered template.
 const HOLE: &str = "\0";
 
 /// The folded tags of one SQL route that has a text parameter.

@@ -148,13 +148,14 @@ impl Statement {
         }
     }
 
-    pub fn slots(&self) -> impl Iterator<Item = Placeholder> {
-        self.pieces.iter().map(|(_, slot)| *slot)
+    pub fn placeholders(&self) -> impl Iterator<Item = Placeholder> {
+        self.pieces.iter().map(|(_, placeholder)| *placeholder)
     }
 
-    /// The text of the query, with each placeholder written as the function `placeholder` returns it.
-    pub fn render(&self, mut placeholder: impl FnMut(Placeholder) -> String) -> String {
-        self.pieces.iter().fold(String::new(), |all, (text, slot)| all + text + &placeholder(*slot)) + &self.tail
+    /// The text of the query, with each placeholder replaced by what `write` returns for it.
+    pub fn render(&self, mut write: impl FnMut(Placeholder) -> String) -> String {
+        self.pieces.iter().fold(String::new(), |all, (text, placeholder)| all + text + &write(*placeholder))
+            + &self.tail
     }
 }
 
@@ -167,7 +168,7 @@ mod tests {
     const NAMES: [&str; 3] = ["id", "id_2", "Tag"];
 
     fn numbered(source: &str, dialect: Dialect) -> Result<String, ScanError> {
-        Ok(Statement::scan(source, dialect, &NAMES)?.render(|slot| format!("<{}>", slot.param)))
+        Ok(Statement::scan(source, dialect, &NAMES)?.render(|placeholder| format!("<{}>", placeholder.param)))
     }
 
     /// A fragment as it is written, and as it must come out.
@@ -210,15 +211,16 @@ mod tests {
     }
 
     #[test]
-    fn whatever_scans_has_the_same_slots_when_scanned_again() {
+    fn whatever_scans_has_the_same_placeholders_when_scanned_again() {
         let mut random = StdRng::seed_from_u64(2);
         let bits = [" :id ", ":", "'", "\"", "`", "\\", "$", "e", "é", "-", "/", "*", "#", "\n", " ", ";", "(", "1"];
         let mut scanned = 0;
         for dialect in [Dialect::Postgres, Dialect::MySql].repeat(10_000) {
             let soup: String = (0..random.random_range(0..12)).map(|_| *bits.choose(&mut random).unwrap()).collect();
             let Ok(first) = Statement::scan(&format!("SELECT {soup}"), dialect, &NAMES) else { continue };
-            let again = Statement::scan(&first.render(|slot| format!(":{}", NAMES[slot.param])), dialect, &NAMES);
-            assert_eq!(again.map(|again| again.slots().count()), Ok(first.slots().count()), "{soup}");
+            let again =
+                Statement::scan(&first.render(|placeholder| format!(":{}", NAMES[placeholder.param])), dialect, &NAMES);
+            assert_eq!(again.map(|again| again.placeholders().count()), Ok(first.placeholders().count()), "{soup}");
             scanned += 1;
         }
         assert!(scanned > 1_000);
@@ -245,6 +247,9 @@ mod tests {
     fn a_parameter_alone_in_an_in_list_is_noted() {
         let source = "SELECT min(:id) WHERE a IN ( :id ) AND b in(:id) AND c IN (:id, 1)";
         let statement = Statement::scan(source, Dialect::MySql, &NAMES).unwrap();
-        assert_eq!(statement.slots().map(|slot| slot.in_list).collect::<Vec<_>>(), [false, true, true, false]);
+        assert_eq!(
+            statement.placeholders().map(|placeholder| placeholder.in_list).collect::<Vec<_>>(),
+            [false, true, true, false]
+        );
     }
 }
