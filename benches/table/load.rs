@@ -215,7 +215,7 @@ impl Run {
 
     /// Waits for a request's turn, and returns when its latency starts. If a slow answer has made it late,
     /// that is the time when it was due. So a stall counts against every request that it delays.
-    async fn pace(&self, turn: usize) -> Instant {
+    async fn await_turn(&self, turn: usize) -> Instant {
         let Some(rate) = self.load.rate else { return Instant::now() };
         let due = self.start + Duration::from_secs_f64(turn as f64 / rate);
         if due <= Instant::now() && turn >= self.load.connections {
@@ -232,7 +232,7 @@ impl Run {
         let (mut answer, mut latencies) = (Answer::default(), Vec::new());
         let mut kept = if reconnect { None } else { Some(Connection::open(&self.address).await?) };
         loop {
-            let began = self.pace(index + latencies.len() * load.connections).await;
+            let began = self.await_turn(index + latencies.len() * load.connections).await;
             let mut count = 0;
             requests.clear();
             while count < load.depth

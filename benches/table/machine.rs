@@ -20,7 +20,7 @@ pub enum Cores {
     /// The proxy under test, alone.
     Proxy,
     /// Clients, the origin, Redis and the database.
-    Rest,
+    Others,
     Both,
 }
 
@@ -30,7 +30,7 @@ impl Cores {
         let (first, last) = (ALLOWED[0], ALLOWED[ALLOWED.len() - 1]);
         let cores = match self {
             Cores::Proxy => [first, first],
-            Cores::Rest => [last, last],
+            Cores::Others => [last, last],
             Cores::Both => [first, last],
         };
         let mut set = CpuSet::new();

@@ -81,7 +81,7 @@ fn main() -> ExitCode {
     let (start, mut short, mut failed) = (Instant::now(), Vec::new(), Vec::new());
     for row in rows {
         println!("\n{}: {}", row.name, row.what);
-        Cores::Rest.enter();
+        Cores::Others.enter();
         let began = Instant::now();
         let result = std::panic::catch_unwind(row.run).unwrap_or_else(|_| Err(anyhow!("see above")));
         match &result {

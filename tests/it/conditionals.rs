@@ -63,7 +63,7 @@ fn conditions_are_answered_from_the_entry() {
         (&[("If-Modified-Since", "Tue, 31 Dec 2019 23:59:59 GMT")], 200),
         (&[("If-Modified-Since", "yesterday")], 200),
     ] {
-        let request = conditions.iter().fold(node.request("GET", "/a"), |r, (n, v)| r.header(n, v));
+        let request = node.request("GET", "/a").headers(conditions.iter().copied());
         let response = client.send(&request);
         assert_eq!(response.status, status, "{conditions:?}");
         assert_eq!(response.header("cache-control"), Some("max-age=60"));

@@ -8,14 +8,14 @@ use tempfile::TempDir;
 use crate::support::*;
 
 /// Runs `herdgate check` on a file named `site.yaml`.
-fn check(contents: impl AsRef<[u8]>) -> Output {
+pub fn check(contents: impl AsRef<[u8]>) -> Output {
     let dir = TempDir::new().unwrap();
     std::fs::write(dir.path().join("site.yaml"), contents).unwrap();
     herdgate().args(["check", "--config", "site.yaml"]).current_dir(&dir).output().unwrap()
 }
 
 #[track_caller]
-fn assert_refused(output: &Output, words: &[&str]) {
+pub fn assert_refused(output: &Output, words: &[&str]) {
     let error = String::from_utf8_lossy(&output.stderr);
     assert_eq!(output.status.code(), Some(2), "{words:?}: {output:?}");
     assert!(words.iter().all(|word| error.contains(word)), "{words:?} are not all in: {error}");

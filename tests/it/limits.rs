@@ -4,6 +4,7 @@ use std::io::Write;
 
 use serde_json::json;
 
+use crate::config;
 use crate::support::*;
 
 fn numbered(count: usize, each: impl Fn(usize) -> String) -> Vec<String> {
@@ -135,15 +136,9 @@ fn write_to_a_long_url_logs_a_short_record_and_still_purges() {
 
 #[test]
 fn config_is_limited_in_size_nesting_and_aliases() {
-    let dir = tempfile::TempDir::new().unwrap();
-    let check = |rest: String| {
-        let path = dir.path().join("config.yaml");
-        std::fs::write(&path, format!("origin: http://127.0.0.1:1\n{rest}")).unwrap();
-        let output = herdgate().arg("check").arg("--config").arg(&path).output().unwrap();
-        (output.status.code(), String::from_utf8_lossy(&output.stderr).into_owned())
-    };
+    let check = |rest: String| config::check(format!("origin: http://127.0.0.1:1\n{rest}"));
     let routes = numbered(1000, |n| format!("- {{name: r{n}, path: '/r{n}/{{id}}', tags: *tags}}\n")).concat();
-    assert_eq!(check(format!("defaults: {{session_cookies: &tags [a, b]}}\nroutes:\n{routes}")).0, Some(0));
+    assert_eq!(check(format!("defaults: {{session_cookies: &tags [a, b]}}\nroutes:\n{routes}")).status.code(), Some(0));
 
     let repeated = format!("credential_headers: [&a {}, {}b]", "x".repeat(50_000), "*a, ".repeat(20_000));
     for (rest, cause) in [
@@ -151,8 +146,7 @@ fn config_is_limited_in_size_nesting_and_aliases() {
         (format!("routes: {}", "[".repeat(1 << 20)), "at most 1000 deep"),
         (repeated, "at most 32 MiB"),
     ] {
-        let (code, error) = check(rest);
-        assert!(code == Some(2) && error.contains(cause), "{cause}: {code:?} {error}");
+        config::assert_refused(&check(rest), &[cause]);
     }
 }
 

@@ -1,4 +1,4 @@
-//! The manual's links lead somewhere, and every page is led to.
+//! Every link in the docs has a target, and the README lists every page.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -28,7 +28,7 @@ fn anchors(page: &Path) -> Vec<String> {
 fn every_relative_link_leads_to_a_file_and_its_heading() {
     let link = Regex::new(r"\]\(([^):#]*)(?:#([^)]*))?\)").unwrap();
     let (mut seen, mut broken) = (0, Vec::new());
-    for page in ["README.md", "CHANGELOG.md", "docs", "deploy"].into_iter().flat_map(pages) {
+    for page in ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs", "deploy"].into_iter().flat_map(pages) {
         for found in link.captures_iter(&prose(&page)) {
             let target = if found[1].is_empty() { page.clone() } else { page.with_file_name(&found[1]) };
             let has_anchor = || found.get(2).is_none_or(|anchor| anchors(&target).contains(&anchor.as_str().into()));

@@ -181,7 +181,7 @@ fn trace_headers_reach_the_origin_and_are_no_part_of_the_key() {
     ];
 
     for (method, target) in [("GET", "/read"), ("POST", "/write")] {
-        trace.iter().fold(node.request(method, target), |request, (name, value)| request.header(name, value)).send();
+        node.request(method, target).headers(trace).send();
         let call = origin.last_request();
         assert_eq!(trace.map(|(name, _)| (name, call.header(name).unwrap_or_default())), trace, "{method}");
     }

@@ -30,9 +30,9 @@ fn await_total(origin: &Origin, calls: usize) {
 
 /// When the origin was asked for what. Tests put only lower bounds on these times, which no busy machine can break.
 #[derive(Default)]
-struct Times(Arc<Mutex<Vec<(String, Instant)>>>);
+struct CallTimes(Arc<Mutex<Vec<(String, Instant)>>>);
 
-impl Times {
+impl CallTimes {
     /// Starts an origin, and forgets the calls of any earlier one.
     fn origin(&self, script: impl Fn(&Call) -> Reply + Send + Sync + 'static) -> Origin {
         let log = self.0.clone();

@@ -8,7 +8,7 @@ mod selectors;
 mod tags;
 mod writes;
 
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
 use crate::support::{Fleet, Node, Origin, Reply, eventually};
 
@@ -26,6 +26,12 @@ pub fn purge(node: &Node, request: Json) -> Json {
     let response = node.admin_post("/purge", request);
     assert_eq!(response.status, 200, "{response:?}");
     response.json()
+}
+
+/// A write waits only until its purge is logged. Once a later purge is confirmed, every node has applied both.
+#[track_caller]
+pub fn await_log(node: &Node) {
+    purge(node, json!({"tags": ["unused"]}));
 }
 
 /// Puts the targets in Redis, in its index and in the memory of every node.

@@ -18,10 +18,7 @@ const GUARDED: [(&str, &str); 8] = [
 /// Every guarded call is refused with this status, and the probes and metrics are open.
 #[track_caller]
 fn assert_refused(node: &Node, headers: &[(&str, &str)], status: u16) {
-    let request = |method, target| {
-        let add = |request: Request, &(name, value)| request.header(name, value);
-        headers.iter().fold(Request::new(node.admin_addr(), method, target), add)
-    };
+    let request = |method, target| Request::new(node.admin_addr(), method, target).headers(headers.iter().copied());
     for (method, target) in GUARDED {
         let response = request(method, target).json(&json!({"everything": true})).send();
         assert_eq!(response.status, status, "{target} with {headers:?}");

@@ -201,9 +201,7 @@ fn purge_from_an_allowed_sender_reaches_every_node() {
             yaml,
             |origin, nodes| {
                 warm(nodes, &["/post?a=1"]);
-                let request = headers
-                    .iter()
-                    .fold(nodes[0].request("PURGE", "/post?a=1"), |it, (name, value)| it.header(name, value));
+                let request = nodes[0].request("PURGE", "/post?a=1").headers(headers.iter().copied());
                 assert_eq!(request.send().status, status, "{yaml} {headers:?}");
                 assert_bodies(nodes, "/post?a=1", &[(&[], if status == 200 { "v2" } else { "v1" })]);
                 assert!(origin.requests().iter().all(|call| call.method == "GET"));

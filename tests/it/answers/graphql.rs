@@ -3,7 +3,8 @@
 use serde_json::{Value as Json, json};
 
 use super::*;
-use crate::purge::purge;
+use crate::config::{assert_refused, check};
+use crate::purge::{await_log, purge};
 
 const ROUTE: &str = "routes: [{path: /graphql, cache_methods: [GET, POST], ttl: 60s}]";
 const EVERY_PATH: &str = "defaults: {cache_methods: [GET, POST], ttl: 60s}";
@@ -42,7 +43,7 @@ fn mutation_runs_once_for_each_request_and_purges_the_queries() {
                 assert_eq!(origin.total_calls(), calls + 4, "{:.80}", write.to_string());
 
                 assert_eq!(purge(&nodes[0], json!({"urls": ["/graphql"], "dry_run": true}))["entries"], 0);
-                purge(&nodes[0], json!({"tags": ["unused"]}));
+                await_log(&nodes[0]);
                 nodes.iter().for_each(|node| assert_ne!(post(node, &query).send().text(), before));
             }
         },
@@ -158,15 +159,9 @@ fn answer_with_errors_is_not_stored_and_does_not_replace_a_good_copy() {
 
 #[test]
 fn refresher_cannot_repeat_a_mutation() {
-    let dir = tempfile::TempDir::new().unwrap();
-    let path = dir.path().join("config.yaml");
     let refresher = "{urls: ['http://a/graphql'], every: 1s, method: POST, body: 'mutation { add }', \
         headers: {Content-Type: application/graphql}}";
-    std::fs::write(&path, format!("origin: http://127.0.0.1:1\n{ROUTE}\nrefreshers: [{refresher}]")).unwrap();
-
-    let output = herdgate().arg("check").arg("--config").arg(path).output().unwrap();
-    assert_eq!(output.status.code(), Some(2));
-    assert!(String::from_utf8_lossy(&output.stderr).contains("mutation"), "{output:?}");
+    assert_refused(&check(format!("origin: http://127.0.0.1:1\n{ROUTE}\nrefreshers: [{refresher}]")), &["mutation"]);
 }
 
 #[test]

@@ -28,10 +28,7 @@ fn requests_that_differ_only_in_noise_share_one_entry() {
             yaml,
             |origin, nodes| {
                 for (n, node) in nodes.iter().cycle().take(6).enumerate() {
-                    let request = noise(n)
-                        .into_iter()
-                        .fold(node.request("GET", "/a"), |it, (name, value)| it.header(name, value));
-                    assert_eq!(request.send().text(), "v1");
+                    assert_eq!(node.request("GET", "/a").headers(noise(n)).send().text(), "v1");
                 }
                 assert_eq!(origin.calls("/a"), 1);
             },

@@ -131,8 +131,7 @@ fn signed_request_is_never_altered_or_repeated() {
                         let headers = [("X-Signed-Over", &*signed), ("Accept-Encoding", codings), ("Range", range)];
                         let headers = headers.into_iter().filter(|(_, value)| *value != "-");
                         let headers = headers.chain(authorization.map(|value| ("Authorization", value)));
-                        let request =
-                            headers.fold(nodes[0].request(method, &target), |it, (name, value)| it.header(name, value));
+                        let request = nodes[0].request(method, &target).headers(headers);
                         assert!(request.send().status < 300, "{signed} with {yaml}");
                     }
                 }

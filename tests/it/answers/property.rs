@@ -79,8 +79,7 @@ fn no_client_gets_anothers_answer_whatever_the_origin_varies_on() {
             for _wave in 0..3 {
                 let clients: Vec<_> = (0..6).map(|_| page.client(random)).collect();
                 let begin = |headers: &Vec<(String, String)>| {
-                    let request = fleet.nodes.choose(random).unwrap().request("GET", &target);
-                    headers.iter().fold(request, |request, (name, value)| request.header(name, value)).begin()
+                    fleet.nodes.choose(random).unwrap().request("GET", &target).headers(headers.clone()).begin()
                 };
                 for (headers, response) in clients.iter().zip(finish_all(Vec::from_iter(clients.iter().map(begin)))) {
                     let sent = |name: &str| headers.iter().find(|it| it.0.eq_ignore_ascii_case(name)).map(|it| &*it.1);

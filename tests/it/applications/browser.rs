@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use serde_json::Value as Json;
 
-use super::comparison::Site;
+use super::comparison::Website;
 use super::cookies::CookieJar;
 use super::step::Step;
 use crate::support::{HOST, Headers};
@@ -23,7 +23,7 @@ const CHROME: [(&str, &str); 7] = [
 ];
 
 pub struct Browser<'a> {
-    pub site: &'a Site,
+    pub site: &'a Website,
     pub name: &'static str,
     pub cookies: RefCell<CookieJar>,
     headers: Headers,
@@ -32,9 +32,19 @@ pub struct Browser<'a> {
 
 impl<'a> Browser<'a> {
     /// A browser that has never been to the site.
-    pub fn new(site: &'a Site, name: &'static str) -> Self {
+    pub fn new(site: &'a Website, name: &'static str) -> Self {
         let headers = Headers(CHROME.map(|(name, value)| (name.to_owned(), value.to_owned())).into());
         Self { site, name, cookies: RefCell::default(), headers, in_mesh: false }
+    }
+
+    /// Guests who are not signed in, and who differ only in ways that must not cost a hit.
+    pub fn guests(site: &'a Website) -> [Self; 4] {
+        [
+            Browser::new(site, "tracked").with_analytics(),
+            Browser::new(site, "meshed").with_analytics().through_mesh(),
+            Browser::new(site, "guest"),
+            Browser::new(site, "uncompressed").without_header("Accept-Encoding"),
+        ]
     }
 
     /// Sends this header with every request, in place of the usual one.

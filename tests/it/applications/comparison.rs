@@ -12,14 +12,14 @@ use crate::support::{Node, Redis, eventually};
 
 /// Runs `script` straight against one fresh instance, and then through two nodes with the config `yaml` against
 /// another. It fails with a list of all the answers that differ.
-pub fn compare(start: fn() -> Application, yaml: &str, script: impl Fn(&Site)) {
-    let direct = Site { proxy: None, application: start(), recorded: RefCell::default() };
+pub fn compare(start: fn() -> Application, yaml: &str, script: impl Fn(&Website)) {
+    let direct = Website { proxy: None, application: start(), recorded: RefCell::default() };
     script(&direct);
     let recorded = RefCell::new(direct.recorded.take());
     drop(direct);
 
     let application = start();
-    let proxied = Site { proxy: Some(Proxy::start(&application, yaml)), application, recorded };
+    let proxied = Website { proxy: Some(Proxy::start(&application, yaml)), application, recorded };
     script(&proxied);
     assert!(proxied.recorded.borrow().is_empty(), "the script took fewer steps through the proxy");
     let differences = proxied.proxy.as_ref().unwrap().differences.take();
@@ -27,14 +27,14 @@ pub fn compare(start: fn() -> Application, yaml: &str, script: impl Fn(&Site)) {
 }
 
 /// An application as a script sees it: with the proxy in front, or without.
-pub struct Site {
+pub struct Website {
     pub proxy: Option<Proxy>,
     pub application: Application,
     /// The answers of the direct run, in order. The run through the proxy uses them up.
     recorded: RefCell<VecDeque<String>>,
 }
 
-impl Site {
+impl Website {
     pub fn record(&self, answer: &Answer) {
         self.recorded.borrow_mut().push_back(answer.compared());
     }

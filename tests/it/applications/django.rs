@@ -3,7 +3,7 @@
 use super::answer::Answer;
 use super::application::Application;
 use super::browser::Browser;
-use super::comparison::{Site, compare};
+use super::comparison::{Website, compare};
 
 const LOGIN: &str = "/admin/login/?next=/admin/";
 const STATIC_FILES: &str = r#"(?:href|src)="(/static/[^"]+)""#;
@@ -34,7 +34,7 @@ fn django_answers_the_same_with_its_language_cookie_in_the_key() {
     });
 }
 
-fn script(site: &Site) {
+fn script(site: &Website) {
     let ann = Browser::new(site, "ann").with_analytics();
     let bob = Browser::new(site, "bob").through_mesh();
     sign_in_with_two_tabs_open(&ann);
@@ -66,7 +66,7 @@ fn sign_in_with_two_tabs_open(user: &Browser) {
     user.submit(LOGIN, &form(&first_tab, &password)).gets(302, "set-cookie: sessionid");
 }
 
-fn each_user_gets_their_own_pages(site: &Site, ann: &Browser, bob: &Browser) {
+fn each_user_gets_their_own_pages(site: &Website, ann: &Browser, bob: &Browser) {
     let guest = Browser::new(site, "guest");
     ann.open("/admin/").gets_twice(200, "<strong>ann</strong>");
     bob.open("/admin/").gets_twice(200, "<strong>bob</strong>");
@@ -85,7 +85,7 @@ fn static_files_are_hits_for_a_signed_in_user(user: &Browser) {
     }
 }
 
-fn edit_shows_for_everyone(site: &Site, editor: &Browser, colleague: &Browser) {
+fn edit_shows_for_everyone(site: &Website, editor: &Browser, colleague: &Browser) {
     let (list, change) = ("/admin/shop/product/", "/admin/shop/product/1/change/");
     let guest = Browser::new(site, "guest");
     guest.open("/products/1/").gets_twice(200, "Kettle");
@@ -109,7 +109,7 @@ fn sign_out(user: &Browser) {
 }
 
 /// A guest whose browser asks for English, and who has picked German on the site.
-fn german_guest(site: &Site) -> Browser<'_> {
+fn german_guest(site: &Website) -> Browser<'_> {
     let guest = Browser::new(site, "german");
     let form = guest.open("/language/").gets(200, "Language");
     let fields = format!("{}&language=de&next=/", csrf_field(&form));
@@ -117,7 +117,7 @@ fn german_guest(site: &Site) -> Browser<'_> {
     guest
 }
 
-fn language_cookie_reaches_the_application(site: &Site) {
+fn language_cookie_reaches_the_application(site: &Website) {
     let (german, english) = (german_guest(site), Browser::new(site, "english"));
     german.open(LOGIN).gets_twice(200, "Anmelden");
     english.open(LOGIN).gets_twice(200, "Log in");
@@ -130,7 +130,7 @@ fn language_cookie_reaches_the_application(site: &Site) {
 }
 
 /// The English page is in the cache before the guest with the cookie asks. Returns that guest.
-fn language_cookie_chooses_the_cached_page(site: &Site) -> Browser<'_> {
+fn language_cookie_chooses_the_cached_page(site: &Website) -> Browser<'_> {
     let (german, english) = (german_guest(site), Browser::new(site, "english"));
     english.open("/opening-day/2/").gets_hit("Monday 2");
     german.open("/opening-day/2/").gets_twice(200, "Montag 2");
@@ -138,27 +138,21 @@ fn language_cookie_chooses_the_cached_page(site: &Site) -> Browser<'_> {
     german
 }
 
-fn public_pages_are_hits_for_guests(site: &Site) {
-    let guests = [
-        Browser::new(site, "tracked").with_analytics(),
-        Browser::new(site, "meshed").with_analytics().through_mesh(),
-        Browser::new(site, "guest"),
-        Browser::new(site, "uncompressed").without_header("Accept-Encoding"),
-    ];
-    for guest in guests {
+fn public_pages_are_hits_for_guests(site: &Website) {
+    for guest in Browser::guests(site) {
         let style = guest.open("/").gets_hit("Welcome to the shop").find(STATIC_FILES);
         guest.load(&style).gets_hit("content-type: text/css");
     }
 }
 
-fn other_cookies_do_not_prevent_hits(site: &Site) {
+fn other_cookies_do_not_prevent_hits(site: &Website) {
     let guest = Browser::new(site, "guest");
     guest.open(LOGIN).gets(200, "set-cookie: csrftoken");
     guest.open("/?page=2").gets_hit("Welcome to the shop");
 }
 
 /// Each query names a new entry, so that a HEAD and a range are each the first request for one.
-fn static_file_is_read_in_every_way(site: &Site) {
+fn static_file_is_read_in_every_way(site: &Website) {
     let guest = Browser::new(site, "uncompressed").without_header("Accept-Encoding");
     let style = guest.open("/").gets(200, "Welcome to the shop").find(STATIC_FILES);
     let (by_head, by_range) = (format!("{style}?v=1"), format!("{style}?v=2"));

@@ -4,7 +4,7 @@ use serde_json::{Value as Json, json};
 
 use super::application::Application;
 use super::browser::Browser;
-use super::comparison::{Site, compare};
+use super::comparison::{Website, compare};
 use super::step::Step;
 
 const ROUTE: &str = "routes: [{path: /graphql, cache_methods: [GET, POST], ttl: 60s}]";
@@ -38,11 +38,11 @@ fn get<'a>(browser: &'a Browser, parameter: &str, value: &str) -> Step<'a> {
     browser.fetch("GET", &format!("/graphql?{query}"))
 }
 
-fn signed_in<'a>(site: &'a Site, name: &'static str) -> Browser<'a> {
+fn signed_in<'a>(site: &'a Website, name: &'static str) -> Browser<'a> {
     Browser::new(site, name).with_header("Authorization", &format!("Bearer {name}-token"))
 }
 
-fn users_get_their_own_data(site: &Site, guest: &Browser) {
+fn users_get_their_own_data(site: &Website, guest: &Browser) {
     let (ann, bob) = (signed_in(site, "ann"), signed_in(site, "bob").through_mesh());
     for user in [&ann, &bob, &ann] {
         let own = format!(r#""me":"{}""#, user.name);
@@ -78,7 +78,7 @@ fn likes_are(guest: &Browser, likes: usize) {
 }
 
 /// Every mutation adds one like, and answers with the new count. Returns the count at the end.
-fn each_mutation_runs_once(site: &Site, guest: &Browser) -> usize {
+fn each_mutation_runs_once(site: &Website, guest: &Browser) -> usize {
     let ann = signed_in(site, "ann");
     let both = "query Count { likes } mutation Like { like }";
     let mutations = [
@@ -134,13 +134,8 @@ fn persisted_queries_pass(guest: &Browser, likes: usize) {
     }
 }
 
-fn queries_are_hits(site: &Site) {
-    let guests = [
-        Browser::new(site, "tracked").with_analytics(),
-        Browser::new(site, "meshed").with_analytics().through_mesh(),
-        Browser::new(site, "uncompressed").without_header("Accept-Encoding"),
-    ];
-    for guest in &guests {
+fn queries_are_hits(site: &Website) {
+    for guest in &Browser::guests(site) {
         // The word "mutation" in a string or a variable makes no mutation.
         query(guest, r#"{ echo(text: "mutation { like }") }"#).gets_hit("mutation { like }");
         for text in ["mutation", "errors"] {

@@ -2,7 +2,7 @@
 
 use super::application::Application;
 use super::browser::Browser;
-use super::comparison::{Site, compare};
+use super::comparison::{Website, compare};
 use super::step::Step;
 
 #[test]
@@ -29,7 +29,7 @@ fn components<'a>(browser: &'a Browser, path: &str) -> Step<'a> {
 }
 
 /// The members' page says `s-maxage=31536000` and does not vary on `Cookie`.
-fn middleware_keeps_strangers_out(site: &Site, ann: &Browser, bob: &Browser) {
+fn middleware_keeps_strangers_out(site: &Website, ann: &Browser, bob: &Browser) {
     let strangers = [Browser::new(site, "stranger"), Browser::new(site, "tracked").with_analytics().through_mesh()];
     for member in [ann, bob] {
         let page = member.open("/members").gets_twice(200, "Prices for members");
@@ -50,7 +50,7 @@ fn assets_are_hits_for_a_signed_in_user(member: &Browser) {
     }
 }
 
-fn each_user_gets_their_own_account(site: &Site, ann: &Browser, bob: &Browser) {
+fn each_user_gets_their_own_account(site: &Website, ann: &Browser, bob: &Browser) {
     for person in [ann, &Browser::new(site, "guest"), bob] {
         let heading = format!("Account of {}", person.name);
         person.open("/account").gets_twice(200, &heading);
@@ -59,7 +59,7 @@ fn each_user_gets_their_own_account(site: &Site, ann: &Browser, bob: &Browser) {
 }
 
 /// The action is a POST to the page's own URL, and calls `revalidatePath`.
-fn server_action_shows_in_the_page_and_its_data(site: &Site, member: &Browser) {
+fn server_action_shows_in_the_page_and_its_data(site: &Website, member: &Browser) {
     let guest = Browser::new(site, "guest");
     let everyone_reads = |text| {
         let page = guest.open("/guestbook").gets_hit(text);
@@ -80,14 +80,8 @@ fn server_action_shows_in_the_page_and_its_data(site: &Site, member: &Browser) {
     everyone_reads("Signatures: 2");
 }
 
-fn public_pages_are_hits_for_guests(site: &Site) {
-    let guests = [
-        Browser::new(site, "tracked").with_analytics(),
-        Browser::new(site, "meshed").with_analytics().through_mesh(),
-        Browser::new(site, "guest"),
-        Browser::new(site, "uncompressed").without_header("Accept-Encoding"),
-    ];
-    for guest in guests {
+fn public_pages_are_hits_for_guests(site: &Website) {
+    for guest in Browser::guests(site) {
         components(&guest, "/").gets_hit("content-type: text/x-component");
         guest.open("/").gets_hit("<h1>Welcome to the shop</h1>");
         // Only the `RSC` header tells this from the page.

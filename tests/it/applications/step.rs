@@ -84,10 +84,9 @@ impl<'a> Step<'a> {
     }
 
     fn send(&self, addr: SocketAddr) -> Answer {
-        let mut request = Request::new(addr, self.method, &self.target);
-        for (name, value) in self.browser.headers().0.iter().chain(&self.headers.0) {
-            request = request.header(name, value);
-        }
+        let mut request = Request::new(addr, self.method, &self.target)
+            .headers(self.browser.headers().0)
+            .headers(self.headers.0.clone());
         if let Some(body) = &self.body {
             request = request.body(body.as_str());
         }

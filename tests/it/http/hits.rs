@@ -11,7 +11,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::codings::negotiate;
-use super::manual::{Hears, Says};
+use super::manual::{ReadText, WriteText};
 use crate::support::*;
 
 /// More than the buffers of two sockets take in.

@@ -42,7 +42,7 @@ impl Manual {
     }
 }
 
-pub trait Hears: Read {
+pub trait ReadText: Read {
     /// Reads up to and including `end`, and no further.
     #[track_caller]
     fn until(&mut self, end: &str) -> String {
@@ -70,12 +70,12 @@ pub trait Hears: Read {
     }
 }
 
-pub trait Says: Write {
+pub trait WriteText: Write {
     #[track_caller]
     fn say(&mut self, text: &str) {
         self.write_all(text.as_bytes()).unwrap();
     }
 }
 
-impl<T: Read> Hears for T {}
-impl<T: Write> Says for T {}
+impl<T: Read> ReadText for T {}
+impl<T: Write> WriteText for T {}

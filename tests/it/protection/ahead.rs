@@ -1,6 +1,6 @@
 //! Entries in use are renewed before they expire.
 
-use super::Times;
+use super::CallTimes;
 use crate::support::{Fleet, Node, Origin, Reply, Signal, eventually, outlive};
 
 /// Reads the targets until the node has planned a renewal, which it does in the second half of a short life.
@@ -14,7 +14,7 @@ fn read_until_planned(node: &Node, targets: &[&str]) {
 
 #[test]
 fn entry_in_use_is_renewed_once_for_the_fleet_with_its_validator() {
-    let times = Times::default();
+    let times = CallTimes::default();
     let origin = times.origin(|call| match call.header("if-none-match") {
         Some("\"1\"") => Reply::status(304).cache("max-age=600"),
         _ => Reply::ok().cache("max-age=6").header("ETag", "\"1\""),

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use serde_json::json;
 
-use super::Times;
+use super::CallTimes;
 use crate::purge::{purge, warm};
 use crate::support::{Fleet, Gate, Node, Origin, Reply, eventually};
 
@@ -28,7 +28,7 @@ fn read_until(nodes: &[Node], targets: &[impl AsRef<str>], what: &str, mut done:
 
 /// The gaps between the fleet's failing refreshes of one entry.
 fn gaps_between_failures(yaml: &str, failure: fn() -> Reply, count: usize) -> Vec<f64> {
-    let times = Times::default();
+    let times = CallTimes::default();
     let origin = times.origin(move |call| if call.number == 1 { Reply::ok().cache("max-age=600") } else { failure() });
     let fleet = Fleet::start(2, &origin, yaml);
     make_stale(&fleet.nodes, &["/a"]);

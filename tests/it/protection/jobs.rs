@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Times, await_total, refresh};
+use super::{CallTimes, await_total, refresh};
 use crate::purge::{alone_and_in_a_fleet, await_listed, purge};
 use crate::support::{Fleet, Gate, Node, Origin, Reply, Signal, eventually};
 
@@ -97,7 +97,7 @@ fn job_outlives_its_killed_worker() {
 
 #[test]
 fn failed_job_is_retried_with_growing_gaps() {
-    let times = Times::default();
+    let times = CallTimes::default();
     let origin =
         || times.origin(|call| if call.number < 3 { Reply::status(500) } else { Reply::ok().cache("max-age=600") });
     alone_and_in_a_fleet(origin, "", |_, nodes| {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Times, await_total};
+use super::{CallTimes, await_total};
 use crate::purge::{alone_and_in_a_fleet, await_listed};
 use crate::support::{Call, Fleet, Gate, Node, Origin, Reply, eventually};
 
@@ -86,7 +86,7 @@ fn job_that_runs_into_the_next_period_keeps_its_turn_in_it() {
 
 #[test]
 fn schedule_waits_out_retry_after() {
-    let times = Times::default();
+    let times = CallTimes::default();
     // The second failure takes longer than a period.
     let slow = |call: &Call| Duration::from_millis(if call.number == 2 { 700 } else { 0 });
     let origin = || times.origin(move |call| Reply::status(429).header("Retry-After", 2).delay(slow(call)));
@@ -127,7 +127,7 @@ refreshers:
             ("X-Scheme", "https"),
             ("Forwarded", "for=203.0.113.7;host=shop.example;proto=https"),
         ];
-        headers.into_iter().fold(fleet[1].request(method, target), |request, (name, value)| request.header(name, value))
+        fleet[1].request(method, target).headers(headers)
     };
     assert!(browser("GET", "/s?q=red%20shoes").send().is_hit());
     assert!(browser("POST", "/find").json(&serde_json::json!({})).send().is_hit());

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{alone_and_in_a_fleet, purge, refetched, warm};
+use super::{alone_and_in_a_fleet, await_log, purge, refetched, warm};
 use crate::support::*;
 
 fn origin() -> Origin {
@@ -13,7 +13,7 @@ fn origin() -> Origin {
 #[track_caller]
 fn write(node: &Node, target: &str) {
     assert_eq!(node.request("POST", target).body("").send().status, 200);
-    purge(node, json!({"tags": ["unused"]}));
+    await_log(node);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{alone_and_in_a_fleet, log_length, purge, refetched, warm};
+use super::{alone_and_in_a_fleet, await_log, log_length, purge, refetched, warm};
 use crate::support::{Call, Fleet, Gate, Node, Origin, Relay, Reply, eventually, outlive, texts};
 
 /// A write gets the status and the header that it asks for. A read is tagged with its target.
@@ -15,11 +15,6 @@ fn answer(call: &Call) -> Reply {
         Some((name, value)) => reply.header(name, value),
         None => reply,
     }
-}
-
-/// A write waits only until its purge is logged. Once a later purge is confirmed, every node has applied both.
-fn await_log(node: &Node) {
-    purge(node, json!({"tags": ["unused"]}));
 }
 
 #[test]

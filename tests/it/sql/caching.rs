@@ -12,7 +12,7 @@ fn five_hundred_clients_on_three_nodes_cause_one_query() {
     for engine in ENGINES {
         let (database, redis) = (Database::start(engine, USERS), Redis::start());
         let relay = Relay::to(database.addr());
-        let relayed = format!("databases: {{main: {{url: '{}'}}}}", database.url_at(relay.addr()));
+        let relayed = database.config_at(relay.addr());
         let nodes = [(); 3].map(|()| database.builder(USER_ROUTE).config(&relayed).config(&redis.config()).start());
         nodes.iter().for_each(|node| node.await_redis(true));
         relay.stall();

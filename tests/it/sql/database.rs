@@ -193,6 +193,11 @@ impl Database {
         }
     }
 
+    /// The setting that makes a node reach `main` through a relay or a pooler at this address.
+    pub fn config_at(&self, addr: SocketAddr) -> String {
+        format!("databases: {{main: {{url: '{}'}}}}", self.url_at(addr))
+    }
+
     pub fn url(&self) -> String {
         self.url_at(self.addr())
     }

@@ -90,7 +90,7 @@ fn each_node_listens_for_itself_while_redis_is_away() {
 fn a_gap_or_a_senseless_payload_purges_the_routes_and_a_reload_moves_the_listener() {
     let database = Database::start(Engine::Postgres, USERS);
     let relay = Relay::to(database.addr());
-    let relayed = format!("databases: {{main: {{url: '{}'}}}}", database.url_at(relay.addr()));
+    let relayed = database.config_at(relay.addr());
     let node = database.builder(USER_ROUTE).config(LISTEN).config(&relayed).start();
     node.await_metric("database_listening", 1.0);
     await_name(&node, "Ada");
@@ -115,7 +115,7 @@ fn a_gap_purges_http_routes_only_when_told_to() {
     let database = Database::start(Engine::Postgres, USERS);
     for (setting, page) in [("", "v1"), ("databases: {main: {after_gap: everything}}", "v2")] {
         let (relay, origin) = (Relay::to(database.addr()), Origin::caching("max-age=60"));
-        let relayed = format!("databases: {{main: {{url: '{}'}}}}", database.url_at(relay.addr()));
+        let relayed = database.config_at(relay.addr());
         let node = database.builder(USER_ROUTE).origin(&origin).config(LISTEN).config(&relayed).config(setting).start();
         node.await_metric("database_listening", 1.0);
         assert_eq!(node.get("/page").text(), "v1");

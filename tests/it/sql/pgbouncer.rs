@@ -34,6 +34,6 @@ impl PgBouncer {
 
     /// The setting that makes a node reach `main` through it.
     pub fn config(&self, database: &Database) -> String {
-        format!("databases: {{main: {{url: '{}'}}}}", database.url_at(self.port.addr()))
+        database.config_at(self.port.addr())
     }
 }

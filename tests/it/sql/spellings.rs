@@ -4,9 +4,10 @@ use std::collections::HashSet;
 
 use herdgate::policy::sql::fold;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::database::{Database, ENGINES, Engine};
+use crate::purge::purge;
 use crate::support::{Node, Origin, Redis, Reply, eventually};
 
 const UUID: &str = "123e4567-e89b-12d3-a456-426614174000";
@@ -49,13 +50,6 @@ fn config(routes: &str) -> String {
 fn targets(index: usize, spelling: &str) -> [String; 2] {
     let key = utf8_percent_encode(spelling, NON_ALPHANUMERIC);
     [format!("/{index}/path/{key}"), format!("/{index}/query?key={key}")]
-}
-
-#[track_caller]
-fn purge(node: &Node, body: Value) -> Value {
-    let response = node.admin_post("/purge", body);
-    assert_eq!(response.status, 200);
-    response.json()
 }
 
 #[track_caller]

@@ -30,6 +30,10 @@ impl Request {
         self
     }
 
+    pub fn headers(self, headers: impl IntoIterator<Item = (impl AsRef<str>, impl Display)>) -> Self {
+        headers.into_iter().fold(self, |request, (name, value)| request.header(name.as_ref(), value))
+    }
+
     pub fn body(mut self, body: impl Into<Vec<u8>>) -> Self {
         self.body = body.into();
         self.headers.add("Content-Length", self.body.len());

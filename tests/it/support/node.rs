@@ -149,8 +149,7 @@ impl Node {
 
     #[track_caller]
     pub fn get_with(&self, target: &str, headers: &[(&str, &str)]) -> Response {
-        let add = |request: Request, &(name, value)| request.header(name, value);
-        headers.iter().fold(self.request("GET", target), add).send()
+        self.request("GET", target).headers(headers.iter().copied()).send()
     }
 
     /// Sends a GET and reads nothing yet.

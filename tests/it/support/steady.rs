@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::{Connection, Request, eventually};
 
 /// Leaves the CPU to the other tests.
-const PACE: Duration = Duration::from_millis(3);
+const PAUSE: Duration = Duration::from_millis(3);
 
 /// Keep-alive clients that each send `GET /read` and `POST /write` in turn, and expect 200.
 pub struct Steady {
@@ -36,7 +36,7 @@ impl Steady {
                         }
                     }
                     rounds.fetch_add(1, Relaxed);
-                    thread::sleep(PACE);
+                    thread::sleep(PAUSE);
                 }
             })
         };

@@ -110,13 +110,13 @@ pub struct Totals {
 /// It borrows nothing, so the test can change its fleet meanwhile. It stops when it is dropped.
 pub struct Load {
     shared: Arc<Shared>,
-    clients: Mutex<Vec<(Arc<Site>, JoinHandle<()>)>>,
+    clients: Mutex<Vec<(Arc<NodeView>, JoinHandle<()>)>>,
     seeds: Mutex<StdRng>,
 }
 
 impl Load {
     pub fn add(&self, node: &Node) {
-        let site = Arc::new(Site {
+        let view = Arc::new(NodeView {
             shared: self.shared.clone(),
             proxy: node.addr(),
             admin: node.admin_addr(),
@@ -124,15 +124,15 @@ impl Load {
             stopped: false.into(),
         });
         for client in 0..=READERS_PER_NODE {
-            let (own, rng) = (site.clone(), StdRng::seed_from_u64(self.seeds.lock().unwrap().random()));
+            let (own, rng) = (view.clone(), StdRng::seed_from_u64(self.seeds.lock().unwrap().random()));
             let run = move || if client == 0 { own.change(rng) } else { own.read(rng) };
-            self.clients.lock().unwrap().push((site.clone(), thread::spawn(run)));
+            self.clients.lock().unwrap().push((view.clone(), thread::spawn(run)));
         }
     }
 
     /// Lets this node's clients finish, so that the test can stop it.
     pub fn remove(&self, node: &Node) {
-        self.end(|site, _| site.proxy == node.addr());
+        self.end(|view, _| view.proxy == node.addr());
     }
 
     /// Waits until this many more purges have answered 200.
@@ -171,9 +171,9 @@ impl Load {
     }
 
     /// Stops the chosen clients, and passes on the failure of any.
-    fn end(&self, chosen: impl Fn(&Site, &JoinHandle<()>) -> bool) {
-        let ended: Vec<_> = self.clients.lock().unwrap().extract_if(.., |(site, run)| chosen(site, run)).collect();
-        ended.iter().for_each(|(site, _)| site.stopped.store(true, SeqCst));
+    fn end(&self, chosen: impl Fn(&NodeView, &JoinHandle<()>) -> bool) {
+        let ended: Vec<_> = self.clients.lock().unwrap().extract_if(.., |(view, run)| chosen(view, run)).collect();
+        ended.iter().for_each(|(view, _)| view.stopped.store(true, SeqCst));
         let failure = ended.into_iter().filter_map(|(_, thread)| thread.join().err()).reduce(|first, _| first);
         if let Some(failure) = failure.filter(|_| !thread::panicking()) {
             resume_unwind(failure);
@@ -188,7 +188,7 @@ impl Drop for Load {
 }
 
 /// The clients' view of one node.
-struct Site {
+struct NodeView {
     shared: Arc<Shared>,
     proxy: SocketAddr,
     admin: SocketAddr,
@@ -197,7 +197,7 @@ struct Site {
     stopped: AtomicBool,
 }
 
-impl Site {
+impl NodeView {
     /// Paces a client, so that the load leaves the cores to other tests.
     fn goes_on(&self, rng: &mut StdRng, longest_ms: u64) -> bool {
         thread::sleep(Duration::from_micros(rng.random_range(0..longest_ms * 1000)));
