@@ -20,7 +20,8 @@ impl ConfigError {
     }
 
     pub(super) fn from_yaml(path: Option<&Path>, text: &str, error: &serde_yaml::Error) -> ConfigError {
-        let mut cause = error.to_string();
+        // This is how the parser asks for one of a fixed set of words.
+        let mut cause = error.to_string().replace("a YAML tag starting with '!'", "a single word");
         if let Some(at) = error.location() {
             cause = cause.replacen(&format!(" at line {} column {}", at.line(), at.column()), "", 1);
         }

@@ -67,6 +67,7 @@ fn mistake_is_named_with_its_file_line_key_and_cause() {
         ("defaults:\n  rate_limit: [20]", 3, "defaults.rate_limit[0]", "expected a mapping such as {windows"),
         ("defaults:\n  key: [Accept]", 3, "defaults.key", "expected a mapping such as {headers"),
         ("defaults:\n  purge_on_write: true", 3, "defaults.purge_on_write", "expected a mapping with tags"),
+        ("defaults:\n  rate_limit: {count: [misses]}", 3, "defaults.rate_limit.count", "expected a single word"),
     ] {
         let contents = format!("origin: http://127.0.0.1:3000\n{rest}\n");
         let words = [&format!("site.yaml:{line}:"), key, cause];
