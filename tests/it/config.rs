@@ -8,14 +8,14 @@ use tempfile::TempDir;
 use crate::support::*;
 
 /// Runs `herdgate check` on a file named `site.yaml`.
-fn check(contents: impl AsRef<[u8]>) -> Output {
+pub fn check(contents: impl AsRef<[u8]>) -> Output {
     let dir = TempDir::new().unwrap();
     std::fs::write(dir.path().join("site.yaml"), contents).unwrap();
     herdgate().args(["check", "--config", "site.yaml"]).current_dir(&dir).output().unwrap()
 }
 
 #[track_caller]
-fn assert_refused(output: &Output, words: &[&str]) {
+pub fn assert_refused(output: &Output, words: &[&str]) {
     let error = String::from_utf8_lossy(&output.stderr);
     assert_eq!(output.status.code(), Some(2), "{words:?}: {output:?}");
     assert!(words.iter().all(|word| error.contains(word)), "{words:?} are not all in: {error}");
@@ -63,6 +63,11 @@ fn mistake_is_named_with_its_file_line_key_and_cause() {
         ("routes:\n  - path: /a/{x}\n  - path: /a/{y}", 4, "routes[1].path", "same requests"),
         ("routes:\n  - {name: a, path: /a}\n  - {name: a, path: /b}", 4, "routes[1].name", "taken"),
         ("routes:\n  - path: /a\n    tags: ['item:{id}']", 4, "routes[0].tags[0]", "no parameter"),
+        ("defaults:\n  null_response: 404", 3, "defaults.null_response", "expected a mapping with status"),
+        ("defaults:\n  rate_limit: [20]", 3, "defaults.rate_limit[0]", "expected a mapping such as {windows"),
+        ("defaults:\n  key: [Accept]", 3, "defaults.key", "expected a mapping such as {headers"),
+        ("defaults:\n  purge_on_write: true", 3, "defaults.purge_on_write", "expected a mapping with tags"),
+        ("defaults:\n  rate_limit: {count: [misses]}", 3, "defaults.rate_limit.count", "expected a single word"),
     ] {
         let contents = format!("origin: http://127.0.0.1:3000\n{rest}\n");
         let words = [&format!("site.yaml:{line}:"), key, cause];
