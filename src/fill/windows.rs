@@ -56,7 +56,7 @@ impl SlidingWindows {
             if action != WindowAction::Add && known.is_some_and(|wait| !wait.is_zero()) {
                 return known;
             }
-            if let Ok(wait) = fleet.limits.tally(id, windows, action).await {
+            if let Ok(wait) = fleet.limits.count(id, windows, action).await {
                 match wait {
                     Some(wait) => self.local(id, alone).lock().full_until = clock::now() + wait,
                     None if action == WindowAction::Look => {}

@@ -80,7 +80,7 @@ impl EntryStore {
                 *entry = None;
             }
             if let Some(((entry, _), rule)) = entry.as_ref().zip(lookup.replicas) {
-                self.replicas.note_origin_request(entry, rule);
+                self.replicas.note_requested_count(entry, rule);
             }
         }
         Ok(found)

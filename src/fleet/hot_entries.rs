@@ -63,7 +63,7 @@ impl HotEntries {
     }
 
     /// Remembers how many replicas the origin asked for, for as long as the entry is fresh.
-    pub fn note_origin_request(&mut self, id: Id, requested: Option<u8>, fresh_until: Time, now: Time) {
+    pub fn note_requested_count(&mut self, id: Id, requested: Option<u8>, fresh_until: Time, now: Time) {
         if requested.is_some() {
             self.mark_hot(id, fresh_until.max(now), now);
         }
@@ -135,7 +135,7 @@ mod tests {
     #[test]
     fn requested_entries_are_bounded_in_number_and_in_replicas() {
         let (mut entries, now) = (HotEntries::default(), Time(1));
-        (0..10_000).for_each(|number| entries.note_origin_request(id(number), Some(200), now, now));
+        (0..10_000).for_each(|number| entries.note_requested_count(id(number), Some(200), now, now));
         assert_eq!((entries.prune(now), entries.replicas(id(0), Replicas::Auto, now)), (MOST_HOT, MOST_REPLICAS));
     }
 }

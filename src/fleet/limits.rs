@@ -71,7 +71,7 @@ impl FleetLimits {
 
     /// Applies `action` to the events counted under `id`. Returns `None` if every window had room, and otherwise the
     /// time until all of them have.
-    pub async fn tally(&self, id: Id, windows: &[Window], action: WindowAction) -> Result<Option<Duration>> {
+    pub async fn count(&self, id: Id, windows: &[Window], action: WindowAction) -> Result<Option<Duration>> {
         let call = RedisCall::script(&WINDOW, [self.keys.window(id)])
             .text(random_token())
             .text(<&str>::from(action))

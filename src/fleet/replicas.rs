@@ -125,15 +125,15 @@ impl ReplicaStore {
     }
 
     /// Remembers how many replicas the origin asked for, unless the route fixes the number.
-    pub fn note_origin_request(&self, entry: &Entry, rule: Replicas) {
+    pub fn note_requested_count(&self, entry: &Entry, rule: Replicas) {
         if rule == Replicas::Auto {
-            self.hot.lock().note_origin_request(entry.id, entry.meta.replicas, entry.fresh_until(), clock::now());
+            self.hot.lock().note_requested_count(entry.id, entry.meta.replicas, entry.fresh_until(), clock::now());
         }
     }
 
     /// Builds the replicas of an entry that has just been committed, if it is hot.
     pub async fn build_all(&self, lease: &Lease, entry: &Entry, rule: Replicas) {
-        self.note_origin_request(entry, rule);
+        self.note_requested_count(entry, rule);
         let count = self.hot.lock().replicas(entry.id, rule, clock::now());
         if count == 0 {
             return;

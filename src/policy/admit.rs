@@ -247,11 +247,7 @@ fn check_sharing(
         ),
         (Refusal::Stream, headers.contains_key(header::TRAILER)),
         // GraphQL sends deferred fields this way, and any part may hold errors.
-        (
-            Refusal::Stream,
-            fields::has_type(headers, "multipart/mixed")
-                && (read.request.method == Method::POST || super::graphql::may_be_in_url(&read.request)),
-        ),
+        (Refusal::Stream, fields::has_type(headers, "multipart/mixed") && super::graphql::may_be_query(&read.request)),
         (Refusal::TooLarge, range::whole_length(headers).is_some_and(|length| length > route.entry_size as u64)),
     ];
     checks.into_iter().find(|(_, applies)| *applies).map_or(Ok(()), |(refusal, _)| Err(refusal))

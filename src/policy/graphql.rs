@@ -235,9 +235,10 @@ fn has_parameter(request: &Request, wanted: &[&str]) -> bool {
     })
 }
 
-/// Whether the URL is that of a GraphQL endpoint, has a document, or names a persisted one.
-pub fn may_be_in_url(request: &Request) -> bool {
-    is_endpoint(request)
+/// Whether a read is a POST, or its URL is that of a GraphQL endpoint, has a document, or names a persisted one.
+pub fn may_be_query(request: &Request) -> bool {
+    request.method == http::Method::POST
+        || is_endpoint(request)
         || has_parameter(request, &["query", "operationname", "variables", "extensions", "query_id"])
         || has_parameter(request, &PERSISTED_FIELDS)
         || request.target().contains("persistedQuery")

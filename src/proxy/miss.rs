@@ -48,17 +48,17 @@ struct Miss<'a> {
 /// Whose fetch an entry has just come from.
 enum Fetcher {
     /// This read's. `withheld` are the headers that were not stored.
-    Own {
+    ThisRead {
         withheld: HeaderMap,
         confirmed: bool,
     },
-    Another,
+    AnotherRead,
 }
 
 impl Miss<'_> {
     async fn reply(&self, resolution: Resolution, mut attachments: Attachments) -> Reply {
         let Exchange { proxy, live, route, .. } = self.exchange;
-        let mut own = |confirmed| Fetcher::Own { withheld: std::mem::take(&mut attachments.withheld), confirmed };
+        let mut own = |confirmed| Fetcher::ThisRead { withheld: std::mem::take(&mut attachments.withheld), confirmed };
         match resolution {
             Resolution::Hit(entry, tier) => {
                 hit::keep_fresh(proxy, live, route, self.read, &entry, clock::now());
@@ -67,9 +67,9 @@ impl Miss<'_> {
             Resolution::Substitute(entry) => self.serve(&entry, Tier::Memory, None).await,
             Resolution::Rescued(entry, status) => self.serve(&entry, Tier::Memory, Some(status)).await,
             Resolution::Fetched { entry, confirmed } => self.serve_fetched(&entry, own(confirmed)).await,
-            Resolution::Collapsed(entry) => self.serve_fetched(&entry, Fetcher::Another).await,
+            Resolution::Collapsed(entry) => self.serve_fetched(&entry, Fetcher::AnotherRead).await,
             Resolution::Streaming { head, is_own } => {
-                let fetcher = if is_own { own(false) } else { Fetcher::Another };
+                let fetcher = if is_own { own(false) } else { Fetcher::AnotherRead };
                 Box::pin(self.read_along(&head, fetcher, attachments)).await
             }
             Resolution::Failed(failure) | Resolution::OwnFailure(failure) => {
@@ -119,10 +119,10 @@ impl Miss<'_> {
 
     fn fetched_reply(&self, entry: &Arc<Entry>, fetcher: Fetcher) -> Reply {
         let (status, served, withheld) = match fetcher {
-            Fetcher::Own { withheld, confirmed } => {
+            Fetcher::ThisRead { withheld, confirmed } => {
                 (Status::Stored { forward: self.forward, confirmed }, Served::Miss, withheld)
             }
-            Fetcher::Another => {
+            Fetcher::AnotherRead => {
                 self.exchange.proxy.cache.memory.count_hit(entry);
                 (Status::Collapsed(self.forward), Served::Collapsed, HeaderMap::new())
             }

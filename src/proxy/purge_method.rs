@@ -57,5 +57,5 @@ pub async fn purge(exchange: &Exchange, request: &Request) -> Reply {
     // Some senders take any status but 200 for a failure, so only the body names the nodes that are behind.
     let mut response = Response::new(Body::from(serde_json::json!(confirmations).to_string()));
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    Reply { response, status: Status::Own("purged"), served: Served::Pass }
+    Reply { response, status: Status::Generated("purged"), served: Served::Pass }
 }

@@ -90,7 +90,7 @@ fn rejection_of(request: &Request, flags: RequestFlags, unfit: Option<Unfit>) ->
 /// The last step of every request.
 #[inline]
 fn finish(route: &LiveRoute, Reply { mut response, status, served }: Reply, started: Instant) -> Response<Body> {
-    if let (Status::Own(reason), Served::Rejected) = (status, served) {
+    if let (Status::Generated(reason), Served::Rejected) = (status, served) {
         METRICS.rejections.with_label_values(&[route.rules().name.as_str(), reason]).inc();
     }
     status.append_to(response.headers_mut());

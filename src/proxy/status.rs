@@ -34,7 +34,7 @@ pub enum Status {
     Method,
     Bypass(&'static str),
     /// herdgate answered by itself, for this reason.
-    Own(&'static str),
+    Generated(&'static str),
     /// The response already has its Cache-Status, as one with prepared headers does.
     Included,
 }
@@ -69,7 +69,7 @@ impl Status {
             Status::Included => {}
             Status::Method => text.push_str("fwd=method"),
             Status::Bypass(detail) => text.extend(["fwd=bypass; detail=", detail]),
-            Status::Own(detail) => text.extend(["detail=", detail]),
+            Status::Generated(detail) => text.extend(["detail=", detail]),
         }
         if let Ok(value) = HeaderValue::try_from(text) {
             let _ = headers.try_append(CACHE_STATUS, value);
@@ -161,7 +161,7 @@ impl Reply {
         if matches!(rejection, Rejection::Method) {
             response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
         }
-        Reply { response, status: Status::Own(rejection.into()), served: Served::Rejected }
+        Reply { response, status: Status::Generated(rejection.into()), served: Served::Rejected }
     }
 
     /// With a body of herdgate's own, since an error page may hold the data of the client that it was made for.

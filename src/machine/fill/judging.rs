@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::header::{self, HeaderMap};
-use http::{Method, Response, StatusCode};
+use http::{Response, StatusCode};
 
 use super::messages::{Buffered, Notice};
 use super::progress::{Conclusion, Progress, Settlement};
@@ -124,10 +124,7 @@ impl Candidate {
             Err(Refusal::Stream | Refusal::TooLarge) => false,
             Err(_) => self.response.status().is_success() && fill.fallback(cx).is_some(),
         };
-        matters
-            && !self.is_confirmed
-            && fill.request.rules().sql.is_none()
-            && (request.method == Method::POST || graphql::may_be_in_url(request))
+        matters && !self.is_confirmed && fill.request.rules().sql.is_none() && graphql::may_be_query(request)
     }
 
     /// The body, with the one header that is needed to read it. [`Candidate::on_buffered`] takes it back.
