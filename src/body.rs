@@ -4,6 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use futures_util::{Stream, TryStreamExt};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 use hyper::body::{Frame, Incoming, SizeHint};
@@ -21,6 +22,10 @@ pub enum Body {
 impl Body {
     pub fn boxed(body: impl hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static) -> Body {
         Body::Boxed(body.map_err(Into::into).boxed_unsync())
+    }
+
+    pub fn from_stream<E: Into<BoxError>>(pieces: impl Stream<Item = Result<Bytes, E>> + Send + 'static) -> Body {
+        Body::boxed(StreamBody::new(pieces.map_ok(Frame::data)))
     }
 
     /// Returns a body that gives `pieces` first, and then this body. This puts back pieces that were already read.

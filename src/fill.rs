@@ -2,6 +2,7 @@
 //! Client misses, refreshes and jobs all take this one path.
 
 mod cache;
+mod downloads;
 mod driver;
 mod limits;
 mod live_config;
@@ -12,7 +13,10 @@ pub mod rate_limits;
 mod receive;
 mod releases;
 mod resolve;
+mod segment_error;
+pub mod segmented;
 mod shared_body;
+mod shared_tasks;
 mod unique_headers;
 mod windows;
 
@@ -25,4 +29,5 @@ pub use mailbox::Attachments;
 pub use peek::{peek, rehearse};
 pub use receive::failure_kind;
 pub use resolve::resolve;
+pub use segment_error::SegmentError;
 pub use unique_headers::UniqueHeaders;

@@ -16,6 +16,7 @@ mod queue;
 mod rankings;
 mod redis;
 mod replicas;
+mod segments;
 mod token;
 mod uploads;
 
@@ -41,6 +42,7 @@ pub use queue::{Claim, FleetQueue};
 pub use rankings::{FleetRankings, RANKED_PER_MINUTE};
 pub use redis::Result;
 pub use replicas::Replica;
+pub use segments::{DownloadToken, SegmentLookup, SegmentStore};
 
 /// The state of one master, as this node sees it.
 #[derive(serde::Serialize)]
@@ -53,6 +55,7 @@ pub struct MasterHealth {
 /// This node's access to the fleet. Its fields reach the data in Redis, and its methods tell the state of the link.
 pub struct Fleet {
     pub entries: EntryStore,
+    pub segments: SegmentStore,
     pub index: EntryIndex,
     pub log: FleetLog,
     /// This node's copy of the list of members. Whoever sends a heartbeat updates it with the reply.
@@ -78,6 +81,7 @@ impl Fleet {
         let replicas = ReplicaStore::new(link.clone(), keys.clone(), roster.clone());
         Ok(Fleet {
             entries: EntryStore::new(link.clone(), keys.clone(), index.clone(), replicas),
+            segments: SegmentStore::new(link.clone(), keys.clone(), config.large_size),
             index,
             log: FleetLog::new(link.clone(), keys.clone(), node.into()),
             roster,

@@ -32,7 +32,7 @@ pub use context::{Context, backoff};
 pub use fill::{Admission, BodyEvent, Buffered, Denial, Fill, FillCommand, FillEvent, FillStep, Notice};
 pub use flight::Flight;
 pub use flights::{Flights, Joined};
-pub use lease::{LEASE_LASTS, LEASE_RENEWED_EVERY, LeaseEnd, Lookup, LookupReply, StoredEntry};
+pub use lease::{LEASE_LASTS, LEASE_POLLED_EVERY, LEASE_RENEWED_EVERY, LeaseEnd, Lookup, LookupReply, StoredEntry};
 pub use log::{LogRecord, Logged, Reached};
 pub use origin_request::OriginRequest;
 pub use outcome::{EntrySource, Failure, FailureKind, Outcome, Overloaded};

@@ -3,6 +3,7 @@
 mod backoffs;
 mod purge_table;
 mod purges;
+mod segments;
 mod unlogged_paths;
 
 use std::sync::Arc;
@@ -10,7 +11,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64};
 use std::time::Duration;
 
-use bytes::Bytes;
 use crossbeam_queue::ArrayQueue;
 use http::header::CONTENT_LANGUAGE;
 use moka::notification::RemovalCause;
@@ -19,10 +19,11 @@ use moka::policy::EvictionPolicy;
 
 use crate::metrics::METRICS;
 use crate::pages;
-use crate::policy::{Access, Entry, Id, Listing, Read, Refusal, Route, State, Time, Vary, coding};
+use crate::policy::{Access, Entry, EntryBody, Id, Listing, Read, Refusal, Route, State, Time, Vary, coding};
 
 pub use backoffs::Backoffs;
 pub use purges::{Pending, Purges, Stamp};
+pub use segments::Segments;
 pub use unlogged_paths::UnloggedPaths;
 
 /// What an entry costs beyond its head and body: its own fields, moka's records and the allocator's rounding.
@@ -97,6 +98,7 @@ pub struct Memory {
     unlisted_seen: AtomicI64,
     /// When the last complete sweep began.
     swept: AtomicI64,
+    pub segments: Segments,
     pub purges: Purges,
     pub unlogged_paths: UnloggedPaths,
     pub backoffs: Backoffs,
@@ -136,6 +138,7 @@ impl Memory {
             has_nulls: false.into(),
             unlisted_seen: i64::MIN.into(),
             swept: 0.into(),
+            segments: Segments::new(max_size),
             purges: Purges::default(),
             unlogged_paths: UnloggedPaths::default(),
             backoffs: Backoffs::default(),
@@ -201,8 +204,13 @@ impl Memory {
     }
 
     /// Moves a body to the kind of memory from which it is cheapest to send, unless it is too large to be stored.
-    pub fn home_for(&self, body: Bytes) -> Bytes {
-        if Some(body.len() as u64) < self.entries.policy().max_capacity() { pages::keep(body) } else { body }
+    pub fn home_for(&self, body: EntryBody) -> EntryBody {
+        match body {
+            EntryBody::Whole(bytes) if Some(bytes.len() as u64) < self.entries.policy().max_capacity() => {
+                pages::keep(bytes).into()
+            }
+            other => other,
+        }
     }
 
     /// Stores the answer to a request whose key, before Vary, is `key`.

@@ -29,7 +29,7 @@ pub fn fields(names: &[&'static str], data: &[u8]) -> HeaderMap {
 
 /// What becomes of a 200 with these headers, on a route whose only rule is `credentials: public`.
 pub fn admit(headers: &HeaderMap, signed_in: bool) -> Result<Entry, Refusal> {
-    let mut route = Route { cache: true, entry_size: 1 << 20, jitter: 0.1, ..Route::default() };
+    let mut route = Route { cache: true, entry_size: 1 << 30, whole_size: 1 << 20, jitter: 0.1, ..Route::default() };
     route.credentials.mode = CredentialMode::Public;
     let mut request = Request::default();
     request.headers.insert("host", HeaderValue::from_static("shop.test"));

@@ -8,11 +8,14 @@ use serde::Deserialize;
 
 use super::error::{At, Invalid};
 use super::text::Text;
+use crate::policy::segments::LARGEST_WHOLE;
 use crate::policy::window::Window;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Limits {
-    pub entry_size: usize,
+    pub entry_size: u64,
+    /// The largest body that is held in one piece, where it cannot be kept in segments.
+    pub whole_size: usize,
     pub node_fills: u32,
     pub fleet_fills: Option<u32>,
     pub origin_rate: Option<Window>,
@@ -23,7 +26,7 @@ pub struct Limits {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a mapping of limits")]
 pub struct LimitSettings {
-    /// Larger responses stream through. Default 8MiB.
+    /// Larger responses stream through. Default 1GiB; or 8MiB for SQL results, POSTs and signed requests.
     entry_size: Option<Text<ByteSize>>,
     /// Fetches in flight from this node. Default 256.
     node_fills: Option<Text<u32>>,
@@ -38,11 +41,14 @@ pub struct LimitSettings {
 impl LimitSettings {
     pub fn validate(self) -> Result<Limits, Invalid> {
         let at = At::key("limits");
-        let entry_size = self.entry_size.map_or(ByteSize::mib(8), |size| size.0);
+        let given = self.entry_size.map(|size| size.0);
+        let entry_size = given.unwrap_or(ByteSize::gib(1));
         at.then("entry_size")
-            .require((ByteSize::b(1)..=ByteSize::mib(256)).contains(&entry_size), "must be from 1B to 256MiB")?;
+            .require((ByteSize::b(1)..=ByteSize::tib(1)).contains(&entry_size), "must be from 1B to 1TiB")?;
         Ok(Limits {
-            entry_size: entry_size.as_u64() as usize,
+            entry_size: entry_size.as_u64(),
+            // Redis takes no value above 512 MiB.
+            whole_size: given.map_or(LARGEST_WHOLE, |size| size.min(ByteSize::mib(256)).as_u64() as usize),
             node_fills: self.node_fills.map_or(256, |count| count.0),
             fleet_fills: self.fleet_fills.map(|count| count.0),
             origin_rate: self.origin_rate.map(|rate| rate.validate(&at.then("origin_rate"))).transpose()?,

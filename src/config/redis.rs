@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -21,6 +22,7 @@ pub struct Redis {
     pub namespace: String,
     pub timeout: Duration,
     pub ca_file: Option<PathBuf>,
+    pub large_size: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -154,6 +156,8 @@ pub struct RedisSettings {
     timeout: Option<Text<Duration>>,
     /// PEM certificates to trust in place of the system's.
     ca_file: Option<Text<String>>,
+    /// What bodies above 8MiB may take in Redis, for the whole fleet. Default 64MiB.
+    large_size: Option<Text<ByteSize>>,
 }
 
 impl RedisSettings {
@@ -169,6 +173,7 @@ impl RedisSettings {
             url,
             namespace: self.namespace.ok_or_else(|| at.then("namespace").invalid(unnamed))?.0.0,
             timeout,
+            large_size: self.large_size.map_or(ByteSize::mib(64), |size| size.0).as_u64(),
             ca_file: readable_file(folder, self.ca_file, at.then("ca_file"))?,
         })
     }

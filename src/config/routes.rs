@@ -11,6 +11,7 @@ use wildmatch::WildMatch;
 
 use super::databases::DatabaseConfig;
 use super::error::{At, Invalid};
+use super::limits::Limits;
 use super::params::{PathParam, kind_of};
 use super::rate_limits::RateLimits;
 use super::schema;
@@ -166,7 +167,7 @@ impl FromText for CredentialMode {
 /// What routes take from the rest of the config.
 pub struct RouteContext<'a> {
     pub credential_headers: NameList,
-    pub entry_size: usize,
+    pub limits: &'a Limits,
     pub origin_host: Option<&'a str>,
     pub databases: &'a [DatabaseConfig],
 }
@@ -190,7 +191,8 @@ pub fn validate(defaults: &Rules, listed: &[Rules], context: &RouteContext) -> R
         jitter: 0.1,
         refresh_ahead: true,
         credentials: Credentials { headers: context.credential_headers.clone(), ..Default::default() },
-        entry_size: context.entry_size,
+        entry_size: context.limits.entry_size,
+        whole_size: context.limits.whole_size,
         any_host: context.origin_host.is_some(),
         ..Default::default()
     };

@@ -53,7 +53,7 @@ impl Config {
         let limits = file.limits.validate()?;
         let context = routes::RouteContext {
             credential_headers: values::header_list(&file.credential_headers),
-            entry_size: limits.entry_size,
+            limits: &limits,
             origin_host: origin.as_ref().and_then(|origin| origin.host.as_ref()?.to_str().ok()),
             databases: &databases,
         };

@@ -6,15 +6,19 @@ use std::time::SystemTime;
 use arc_swap::ArcSwap;
 use tokio_util::task::TaskTracker;
 
+use super::downloads::{Downloads, Located};
 use super::live_config::LiveConfig;
 use super::mailbox::Mailbox;
 use super::releases::Releases;
+use super::segment_error::SegmentError;
 use super::shared_body::BufferBudget;
+use super::shared_tasks::SharedTasks;
 use super::windows::SlidingWindows;
 use crate::clock;
 use crate::fleet::Fleet;
 use crate::machine::{Context, Flights};
 use crate::memory::Memory;
+use crate::policy::SegmentId;
 
 pub struct Cache {
     /// A reload replaces it whole.
@@ -27,6 +31,9 @@ pub struct Cache {
     pub windows: SlidingWindows,
     pub(super) flights: Flights<Arc<Mailbox>>,
     pub(super) releases: Releases,
+    pub(super) downloads: Downloads,
+    /// The searches for segments that this node lacks, each with the checksum that its segment must continue.
+    pub(super) segment_loads: SharedTasks<(SegmentId, Option<u32>), Result<Located, SegmentError>>,
     pub(super) buffers: Arc<BufferBudget>,
 }
 
@@ -42,6 +49,8 @@ impl Cache {
             tasks: TaskTracker::new(),
             flights: Flights::default(),
             releases: Releases::default(),
+            downloads: Downloads::default(),
+            segment_loads: SharedTasks::default(),
         }
     }
 

@@ -4,6 +4,7 @@
 //! ends if its client leaves before the head of the response arrives.
 
 use std::convert::Infallible;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,7 +12,7 @@ use futures_util::future::{BoxFuture, OptionFuture};
 use http::HeaderMap;
 use tokio::sync::futures::OwnedNotified;
 use tokio::sync::oneshot;
-use tokio::time::{Duration, Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{Instrument, debug, debug_span};
 
 use super::cache::Cache;
@@ -20,19 +21,18 @@ use super::live_route::LiveRoute;
 use super::mailbox::{Attachments, Delivery, Mailbox, Receipt};
 use super::rate_limits;
 use super::receive::{self, BodyReceiver};
+use super::segmented::{self, SegmentReader, SegmentSource};
 use crate::body::Body;
 use crate::events::{self, Kind};
 use crate::fleet::{Fleet, Lease};
 use crate::machine::{
     Admission, BodyEvent, Denial, FailureKind, Fill, FillCommand, FillEvent, FillRequest, FillStep, Flight, Joined,
-    LEASE_RENEWED_EVERY, LeaseEnd, Lookup, LookupReply, Notice, Outcome, Overloaded, Unavailable,
+    LEASE_POLLED_EVERY, LEASE_RENEWED_EVERY, LeaseEnd, Lookup, LookupReply, Notice, Outcome, Overloaded, StoredEntry,
+    Unavailable,
 };
 use crate::metrics::METRICS;
 use crate::origin;
-use crate::policy::{Entry, Position, Request};
-
-/// For when the message that a lease has ended is lost, or its node has died.
-const LEASE_POLL: Duration = Duration::from_millis(200);
+use crate::policy::{Entry, EntryBody, Position, Request};
 
 /// Joins the flight for the request's id, or starts a fill and leads it.
 /// `previous` is the copy that the request could use if it were fresh.
@@ -122,7 +122,7 @@ impl Driver {
         Some(match command {
             FillCommand::LookUp(lookup) => FillEvent::LookedUp(Box::pin(self.look_up(lookup)).await),
             FillCommand::AwaitLease => {
-                let _ = timeout(LEASE_POLL, OptionFuture::from(self.lease_ended.take())).await;
+                let _ = timeout(LEASE_POLLED_EVERY, OptionFuture::from(self.lease_ended.take())).await;
                 FillEvent::LeaseMayHaveEnded
             }
             FillCommand::Admit(admission) => FillEvent::Admitted(self.admit(admission).await),
@@ -132,7 +132,10 @@ impl Driver {
             FillCommand::Buffer(response) => {
                 FillEvent::Buffered(Box::pin(receive::buffer(response, &self.cache.buffers, &self.route)).await)
             }
-            FillCommand::Receive(body) => FillEvent::Body(self.receive(body).await),
+            FillCommand::Receive { body, limit } => FillEvent::Body(self.receive(body, limit).await),
+            FillCommand::Download { head, body, indexes } => {
+                FillEvent::Body(Box::pin(self.download(&head, body, indexes)).await)
+            }
             FillCommand::KeepReceiving => FillEvent::Body(self.keep_receiving().await),
             FillCommand::Commit { entry, stamp } => FillEvent::Committed(Box::pin(self.commit(&entry, stamp)).await),
             FillCommand::Release { end, retired } => {
@@ -198,18 +201,15 @@ impl Driver {
         let (cache, FillRequest { read, id, .. }) = (&self.cache, self.fill.request());
         let fleet = cache.fleet().ok_or(Unavailable)?;
         if let Some(released) = cache.releases.pending(*id).filter(|_| self.lease.is_none()) {
-            let limit = cache.live.load().config.redis.as_ref().map_or(LEASE_POLL, |redis| redis.timeout);
+            let limit = cache.live.load().config.redis.as_ref().map_or(LEASE_POLLED_EVERY, |redis| redis.timeout);
             let _ = timeout(limit, released.cancelled()).await;
         }
         let new_lease = || (fleet.clone(), fleet.entries.lease(read.request.target(), read.key, *id));
         let (_, lease) = self.lease.get_or_insert_with(new_lease);
         self.lease_ended = Some(fleet.entries.ending(lease));
         let mut reply = fleet.entries.look_up(lease, &lookup).await?;
-        if let LookupReply::Entry(stored) = &mut reply {
-            stored
-                .entry
-                .iter_mut()
-                .for_each(|(entry, _)| entry.body = cache.memory.home_for(std::mem::take(&mut entry.body)));
+        if let LookupReply::Entry(StoredEntry { entry: Some((entry, _)), .. }) = &mut reply {
+            entry.body = cache.memory.home_for(entry.body.clone());
         }
         debug!(reply = <&str>::from(&reply), "Redis answered");
         Ok(reply)
@@ -275,10 +275,10 @@ impl Driver {
         }
     }
 
-    async fn receive(&mut self, body: Body) -> BodyEvent {
+    async fn receive(&mut self, body: Body, limit: usize) -> BodyEvent {
         match body {
-            Body::Whole(body) if body.len() <= self.route.rules().entry_size => self.completed(body),
-            body => match BodyReceiver::new(body, &self.cache.buffers, &self.route) {
+            Body::Whole(body) if body.len() <= limit => self.completed(body.into()),
+            body => match BodyReceiver::new(body, limit, &self.cache.buffers, &self.route) {
                 Ok(receiver) => {
                     self.receiver = Some(receiver);
                     self.keep_receiving().await
@@ -294,15 +294,28 @@ impl Driver {
             Ok(BodyEvent::Complete { body, .. }) => self.completed(body),
             Ok(event) => event,
             Err(error) => {
-                self.route.metrics.origin_failures.inc();
-                let path = self.fill.request().read.request.uri.path();
-                events::warn(Kind::Failure, path.into(), format!("the origin's body broke off: {error}"));
+                self.route.note_broken_body(&self.fill.request().read, &error);
                 BodyEvent::Broken(receive::failure_kind(&error))
             }
         }
     }
 
-    fn completed(&self, body: Bytes) -> BodyEvent {
+    async fn download(&mut self, head: &Arc<Entry>, body: Option<Body>, indexes: Range<u32>) -> BodyEvent {
+        match (SegmentSource::new(&self.cache, &self.route, &self.fill.request().read, head), body, &mut self.receiver)
+        {
+            (Some(source), Some(body), _) => drop(segmented::start(&source, body, indexes).await),
+            (Some(source), None, Some(receiver)) => {
+                let (start, whole) = receiver.give_up_body();
+                let download = segmented::start(&source, whole, indexes).await;
+                let rest = SegmentReader::after(source, &start, download);
+                receiver.continue_with(start, move || rest.clone().into_body());
+            }
+            _ => return BodyEvent::Broken(FailureKind::Broken),
+        }
+        self.completed(head.body.clone())
+    }
+
+    fn completed(&self, body: EntryBody) -> BodyEvent {
         let is_superseded = self.cache.live.load().supersedes(&self.route);
         BodyEvent::Complete { body: self.cache.memory.home_for(body), is_superseded }
     }

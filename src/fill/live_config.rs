@@ -53,7 +53,7 @@ impl LiveConfig {
         let origin = |route: &Route| {
             let Some(sql) = &route.sql else { return http.clone().map(Origin::Http) };
             let database = databases.iter().find(|database| database.settings.name == sql.query.database)?;
-            Some(Origin::Sql(SqlOrigin::new(sql.clone(), database.clone(), route.entry_size).into()))
+            Some(Origin::Sql(SqlOrigin::new(sql.clone(), database.clone(), route.whole_size).into()))
         };
         let limits =
             previous.filter(|previous| previous.config.limits == config.limits).map(|previous| previous.limits.clone());

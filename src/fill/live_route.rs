@@ -15,7 +15,7 @@ use crate::events::{self, Kind};
 use crate::machine::RouteState;
 use crate::metrics::RouteMetrics;
 use crate::origin::{self, Origin};
-use crate::policy::{CredentialMode, Request, Route, is_failure};
+use crate::policy::{CredentialMode, Read, Request, Route, is_failure};
 
 pub struct LiveRoute {
     pub state: Arc<RouteState>,
@@ -73,6 +73,12 @@ impl LiveRoute {
         let mut response = self.send(request, body.into()).await?;
         self.strip_set_cookie(&mut response);
         Ok(response)
+    }
+
+    /// Counts and reports a body that has ended early.
+    pub fn note_broken_body(&self, read: &Read, error: &origin::Error) {
+        self.metrics.origin_failures.inc();
+        events::warn(Kind::Failure, read.request.uri.path().into(), format!("the origin's body broke off: {error}"));
     }
 
     /// Under `credentials: strip` the origin has not seen the client's session, and must not start a new one.

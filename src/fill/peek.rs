@@ -51,7 +51,7 @@ pub async fn rehearse(
         let ((request, body), sent) = (origin_request.message(route.rules()), clock::now());
         let response = route.send_read(request, body).await?;
         let is_empty = response.extensions().get::<origin::Empty>().is_some();
-        match origin_request.admit(fill, &response, is_empty, &cache.context().arrival(sent)) {
+        match origin_request.admit((fill.rules(), &fill.tags), &response, is_empty, &cache.context().arrival(sent)) {
             Err(refusal)
                 if origin_request.invites_follow_up(refusal)
                     && !origin_request.cannot_be_repeated(response.headers()) =>

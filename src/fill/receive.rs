@@ -14,7 +14,7 @@ use super::shared_body::{BodyWriter, BufferBudget, SharedBody};
 use crate::body::Body;
 use crate::machine::{BodyEvent, Buffered, FailureKind};
 use crate::origin;
-use crate::policy::{Entry, Refusal, graphql};
+use crate::policy::{Entry, EntryBody, Refusal, graphql};
 
 /// Most bodies follow their headers within this time, and are then sent on in one piece.
 const GATHERS_FOR: Duration = Duration::from_millis(2);
@@ -32,7 +32,7 @@ pub fn failure_kind(error: &origin::Error) -> FailureKind {
 pub struct BodyReceiver {
     writer: BodyWriter,
     body: Body,
-    entry_size: usize,
+    limit: usize,
     /// The longest pause, and also the longest time for the whole of a body that is to be stored.
     timeout: Duration,
     arrived: Instant,
@@ -44,20 +44,11 @@ pub struct BodyReceiver {
 
 impl BodyReceiver {
     /// Gives the body back if the buffers have no room for its declared length.
-    pub fn new(body: Body, buffers: &Arc<BufferBudget>, route: &LiveRoute) -> Result<BodyReceiver, Body> {
-        let (entry_size, timeout, now) = (route.rules().entry_size, route.timeout(), Instant::now());
-        let Some(writer) = BodyWriter::new(buffers, body.size_hint().exact(), entry_size) else { return Err(body) };
+    pub fn new(body: Body, limit: usize, buffers: &Arc<BufferBudget>, route: &LiveRoute) -> Result<BodyReceiver, Body> {
+        let (timeout, now) = (route.timeout(), Instant::now());
+        let Some(writer) = BodyWriter::new(buffers, body.size_hint().exact(), limit) else { return Err(body) };
         let (has_reported_slow, overflow) = (false, None);
-        Ok(BodyReceiver {
-            writer,
-            body,
-            entry_size,
-            timeout,
-            arrived: now,
-            last_piece: now,
-            has_reported_slow,
-            overflow,
-        })
+        Ok(BodyReceiver { writer, body, limit, timeout, arrived: now, last_piece: now, has_reported_slow, overflow })
     }
 
     pub fn shared(&self) -> &Arc<SharedBody> {
@@ -73,13 +64,15 @@ impl BodyReceiver {
             let data = match frame {
                 Ok(Some(Ok(frame))) => frame.into_data().unwrap_or_default(),
                 Ok(Some(Err(error))) => return Err(origin::Error::Broken(error.to_string())),
-                Ok(None) => return Ok(BodyEvent::Complete { body: self.writer.take_body(), is_superseded: false }),
+                Ok(None) => {
+                    return Ok(BodyEvent::Complete { body: self.writer.take_body().into(), is_superseded: false });
+                }
                 Err(_) if std::mem::replace(&mut self.has_reported_slow, true) => return Err(origin::Error::Timeout),
                 Err(_) => return Ok(BodyEvent::Slow),
             };
             self.last_piece = Instant::now();
             if !self.writer.push(&data) {
-                let is_too_large = self.writer.len() + data.len() > self.entry_size;
+                let is_too_large = self.writer.len() + data.len() > self.limit;
                 self.overflow = Some(data);
                 return Ok(BodyEvent::Overflow(if is_too_large { Refusal::TooLarge } else { Refusal::Busy }));
             }
@@ -89,6 +82,18 @@ impl BodyReceiver {
                 return Ok(BodyEvent::Overflow(Refusal::Stream));
             }
         }
+    }
+
+    /// After an overflow, returns the first `limit` bytes, and the whole body from its start.
+    pub fn give_up_body(&mut self) -> (Bytes, Body) {
+        let mut overflow = self.overflow.take().unwrap_or_default();
+        let start = self.writer.take_body_with(&overflow.split_to(overflow.len().min(self.limit - self.writer.len())));
+        (start.clone(), std::mem::take(&mut self.body).after([start, overflow]))
+    }
+
+    /// Those who read along are to get the rest of `start`, and then a body that `rest` makes for each of them.
+    pub fn continue_with(&self, start: Bytes, rest: impl Fn() -> Body + Send + Sync + 'static) {
+        self.writer.shared.continue_with(start, rest);
     }
 
     pub fn finish(self, entry: &Arc<Entry>) {
@@ -120,13 +125,13 @@ impl BodyReceiver {
 /// Reads a whole body while nobody reads along, and looks for GraphQL errors in it.
 pub async fn buffer(response: Response<Body>, buffers: &Arc<BufferBudget>, route: &LiveRoute) -> Buffered {
     let (head, body) = response.into_parts();
-    let mut receiver = match BodyReceiver::new(body, buffers, route) {
+    let mut receiver = match BodyReceiver::new(body, route.rules().whole_size, buffers, route) {
         Ok(receiver) => BodyReceiver { has_reported_slow: true, ..receiver },
         Err(body) => return Buffered::TooLong { body, refusal: Refusal::Busy },
     };
     let refusal = match receiver.next().await {
-        Ok(BodyEvent::Complete { body, .. }) => {
-            let has_errors = has_errors(head.headers, body.clone(), receiver.entry_size).await;
+        Ok(BodyEvent::Complete { body: EntryBody::Whole(body), .. }) => {
+            let has_errors = has_errors(head.headers, body.clone(), receiver.limit).await;
             return Buffered::Whole { has_errors, body };
         }
         Ok(BodyEvent::Overflow(refusal)) => refusal,

@@ -1,20 +1,22 @@
 //! A body that several clients read while it arrives.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
+use futures_util::{StreamExt, stream};
+use http_body_util::{BodyStream, StreamBody};
 use hyper::body::{Frame, SizeHint};
 use parking_lot::Mutex;
 use slab::Slab;
 use tokio::sync::{Notify, SetOnce};
 
-use crate::body::BoxError;
-use crate::policy::Entry;
+use crate::body::{Body, BoxError};
+use crate::policy::{Entry, EntryBody};
 
 /// Bodies up to this size have a quarter of the budget on top, so that a few long downloads cannot stop their fills.
 const SMALL_BODY: usize = 256 * 1024;
@@ -41,6 +43,13 @@ pub struct SharedBody {
     state: Mutex<Buffer>,
     reader_moved: Notify,
     stored: SetOnce<Option<Arc<Entry>>>,
+    continuation: OnceLock<Continuation>,
+}
+
+/// How the readers of a body go on once it has outgrown the buffer and is being kept in segments.
+struct Continuation {
+    start: Bytes,
+    rest: Box<dyn Fn() -> Body + Send + Sync>,
 }
 
 #[derive(Default)]
@@ -53,7 +62,7 @@ struct Buffer {
 }
 
 enum BodyEnd {
-    /// Readers go on in the entry's body.
+    /// Readers go on in the entry's body, or in the start of a [`Continuation`].
     Stored(Bytes),
     Relayed,
     Broken,
@@ -93,6 +102,10 @@ impl SharedBody {
         open.then(|| BodyReader { shared: self.clone(), key: state.readers.insert(Cursor::default()), offset: 0 })
     }
 
+    pub fn continue_with(&self, start: Bytes, rest: impl Fn() -> Body + Send + Sync + 'static) {
+        let _ = self.continuation.set(Continuation { start, rest: Box::new(rest) });
+    }
+
     /// The whole entry, or `None` if there will be none.
     pub async fn entry(&self) -> Option<Arc<Entry>> {
         self.stored.wait().await.clone()
@@ -110,8 +123,13 @@ pub struct BodyWriter {
 impl BodyWriter {
     /// `None` if the budget has no room for the declared length.
     pub fn new(budget: &Arc<BufferBudget>, length: Option<u64>, limit: usize) -> Option<BodyWriter> {
-        let shared =
-            SharedBody { length, state: Mutex::default(), reader_moved: Notify::new(), stored: SetOnce::new() };
+        let shared = SharedBody {
+            length,
+            state: Mutex::default(),
+            reader_moved: Notify::new(),
+            stored: SetOnce::new(),
+            continuation: OnceLock::new(),
+        };
         let mut writer = BodyWriter { shared: Arc::new(shared), budget: budget.clone(), reserved: 0, limit };
         let length = usize::try_from(length.unwrap_or(0)).ok()?;
         writer.reserve(length).then(|| writer.shared.state.lock().buffer.reserve(length))?;
@@ -154,13 +172,23 @@ impl BodyWriter {
     /// Takes all that has been pushed. Readers wait from now until [`BodyWriter::finish`], so none sees the end of a
     /// body before its entry is stored.
     pub fn take_body(&self) -> Bytes {
-        Vec::from(std::mem::take(&mut self.shared.state.lock().buffer)).into_boxed_slice().into()
+        self.take_body_with(&[])
+    }
+
+    /// [`BodyWriter::take_body`], with `more` added to its end.
+    pub fn take_body_with(&self, more: &[u8]) -> Bytes {
+        let mut body = Vec::from(std::mem::take(&mut self.shared.state.lock().buffer));
+        body.extend_from_slice(more);
+        body.into_boxed_slice().into()
     }
 
     /// Lets the readers go on in the entry's body.
     pub fn finish(self, entry: &Arc<Entry>) {
         let mut state = self.shared.state.lock();
-        state.end = Some(BodyEnd::Stored(entry.body.clone()));
+        state.end = match &entry.body {
+            EntryBody::Whole(body) => Some(BodyEnd::Stored(body.clone())),
+            EntryBody::Segmented(_) => self.shared.continuation.get().map(|it| BodyEnd::Stored(it.start.clone())),
+        };
         let _ = self.shared.stored.set(Some(entry.clone()));
     }
 
@@ -216,6 +244,18 @@ pub struct BodyReader {
     shared: Arc<SharedBody>,
     key: usize,
     offset: u64,
+}
+
+impl BodyReader {
+    pub fn into_body(self) -> Body {
+        // Only a body of undeclared length can outgrow its buffer.
+        if self.shared.length.is_some() {
+            return Body::boxed(self);
+        }
+        let shared = self.shared.clone();
+        let rest = async move { BodyStream::new(shared.continuation.get().map(|it| (it.rest)()).unwrap_or_default()) };
+        Body::boxed(StreamBody::new(BodyStream::new(self).chain(stream::once(rest).flatten())))
+    }
 }
 
 impl hyper::body::Body for BodyReader {

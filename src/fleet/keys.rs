@@ -63,6 +63,11 @@ impl Keys {
         self.key("fills", name)
     }
 
+    /// A key of the segments of large bodies.
+    pub fn large(&self, name: &str) -> String {
+        self.key("large", name)
+    }
+
     pub fn window(&self, id: Id) -> String {
         self.key(id, "window")
     }

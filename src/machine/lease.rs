@@ -12,6 +12,8 @@ use crate::policy::{Blame, Entry, Position, Refusal, Replicas, Route, Scope, Tim
 /// A lease is the right to fetch one entry for the whole fleet. It lapses after this long unless it is renewed.
 pub const LEASE_LASTS: Duration = Duration::from_secs(2);
 pub const LEASE_RENEWED_EVERY: Duration = Duration::from_millis(500);
+/// Those who wait for a lease look this often, in case the message of its end is lost or its node has died.
+pub const LEASE_POLLED_EVERY: Duration = Duration::from_millis(200);
 
 /// Asks Redis for an entry, or else for its lease.
 #[derive(Clone, Debug, Default)]

@@ -9,7 +9,7 @@ use http::{Method, Response, StatusCode};
 use super::context::Context;
 use super::request::{Cause, FillRequest};
 use crate::body::Body;
-use crate::policy::{self, Answer, Blame, Entry, Moment, Read, Refusal, Request, Route, Vary};
+use crate::policy::{self, Answer, Blame, Entry, EntryBody, Manifest, Moment, Read, Refusal, Request, Route, Vary};
 use crate::policy::{coding, conditional, fields};
 
 const SURROGATE_CAPABILITY: HeaderName = HeaderName::from_static("surrogate-capability");
@@ -87,9 +87,15 @@ impl OriginRequest {
         OriginRequest { read, form: Form::ForEveryone { gzip, reduced }, validating, expected_status }
     }
 
+    /// Asks for the body of this entry again, because some of its segments are missing.
+    pub fn for_segments(read: &Read, route: &Route, entry: &Entry) -> Self {
+        let form = Form::ForEveryone { gzip: entry.meta.gzip, reduced: true };
+        OriginRequest { read: read.for_everyone(route).into(), form, validating: None, expected_status: None }
+    }
+
     /// Whether an answer with this refusal could have been stored, had it been fetched for everyone.
     pub fn invites_follow_up(&self, refusal: Refusal) -> bool {
-        self.is_as_sent() && refusal.invites_fill()
+        self.is_as_sent() && refusal.invites_fill() && self.validated_manifest().is_none()
     }
 
     /// Whether this answer may be due to the headers that were left out, as a 403 for want of a User-Agent is.
@@ -105,6 +111,11 @@ impl OriginRequest {
         let is_special_head = request.method == Method::HEAD
             && (request.may_be_single_use() || flags.unknown || response.contains_key("upload-offset"));
         is_special_head || self.read.is_signed()
+    }
+
+    /// The manifest of the copy whose validators are added, if that is segmented.
+    pub(super) fn validated_manifest(&self) -> Option<Manifest> {
+        self.validating.as_ref()?.body.manifest()
     }
 
     fn is_as_sent(&self) -> bool {
@@ -139,13 +150,17 @@ impl OriginRequest {
         (request, self.read.body.clone())
     }
 
-    /// Turns a 304 that confirms the old copy into that copy with its new headers. Returns whether it did.
+    /// Turns a 304 that confirms the old copy into that copy with its new headers, though without any segments.
+    /// Returns whether it did.
     pub(super) fn expand_confirmation(&self, response: &mut Response<Body>) -> bool {
         let Some(entry) = self.validating.as_ref().filter(|_| response.status() == StatusCode::NOT_MODIFIED) else {
             return false;
         };
         let headers = conditional::freshened(entry, std::mem::take(response.headers_mut()));
-        *response = Response::new(entry.body.clone().into());
+        *response = Response::new(match &entry.body {
+            EntryBody::Whole(bytes) => bytes.clone().into(),
+            EntryBody::Segmented(_) => Body::default(),
+        });
         *response.headers_mut() = headers;
         true
     }
@@ -153,7 +168,7 @@ impl OriginRequest {
     /// Decides whether the response may be stored. `is_empty` is set if the origin says that it found nothing.
     pub fn admit(
         &self,
-        fill: &FillRequest,
+        (route, tags): (&Route, &[String]),
         response: &Response<Body>,
         is_empty: bool,
         at: &Moment,
@@ -165,7 +180,7 @@ impl OriginRequest {
             offered_gzip: self.offers_gzip(),
             as_sent: self.is_as_sent(),
         };
-        policy::admit(fill.rules(), &self.read, &fill.tags, answer, at)
+        policy::admit(route, &self.read, tags, answer, at)
     }
 
     /// Whether this is the request that the client made, so that an answer that is not stored can be its own.
@@ -173,7 +188,9 @@ impl OriginRequest {
         let Read { request, flags, .. } = &*self.read;
         let same_codings =
             || fields::bytes(&request.headers, header::ACCEPT_ENCODING) == self.offers_gzip().then_some(b"gzip");
-        self.is_as_sent() || route.sql.is_some() || (self.is_unreduced() && same_codings() && !flags.conditional)
+        let is_own = self.is_as_sent() || (self.is_unreduced() && same_codings() && !flags.conditional);
+        // A 304 for a segmented copy cannot be turned into a response with a body.
+        route.sql.is_some() || (is_own && self.validated_manifest().is_none())
     }
 
     /// Whether a failure is what the client would have got itself. Its conditions and codings have no say in that.

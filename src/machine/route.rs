@@ -12,7 +12,7 @@ pub struct RouteState {
     pub breaker: Breaker,
     pub(super) unstored_runs: UnstoredRuns,
     /// How long a fill waits for another node's lease before it fetches without one. It allows for one fetch.
-    pub(super) longest_lease_wait: Duration,
+    pub longest_lease_wait: Duration,
 }
 
 impl RouteState {

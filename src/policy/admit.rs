@@ -9,9 +9,12 @@ use http::{Method, StatusCode};
 use super::audience;
 use super::descriptor::{CacheMeta, Descriptor};
 use super::directives::Directives;
-use super::entry::{Entry, Lifetimes};
+use super::entry::{Entry, Lifetimes, describes_part};
 use super::freshness::{self, Freshness};
-use super::{Audience, Moment, Read, Refusal, Route, Scope, Time, Vary, coding, expiry, fields, range, recipe, tags};
+use super::{
+    Audience, EntryBody, Manifest, Moment, NullResponse, Read, Refusal, Route, Scope, Time, Vary, coding, expiry,
+    fields, range, recipe, segments, tags,
+};
 
 /// How long an entry with a validator outlives its freshness at least, to be revalidated.
 const KEPT_FOR_REVALIDATION: Duration = Duration::from_secs(60);
@@ -67,17 +70,36 @@ impl Answer<'_> {
     /// Whether it is a part, a head or a coding that the client's own request chose.
     fn is_partial(&self, read: &Read) -> bool {
         matches!(self.status.as_u16(), 206 | 304)
-            || (self.as_sent
-                && (read.request.method == Method::HEAD
-                    || coding::is_clients_choice(&read.request.headers, self.headers)
-                    || (read.flags.ranged && self.headers.contains_key(header::CONTENT_RANGE))))
+            || self.is_head_or_clients_coding(read)
+            || (self.as_sent && read.flags.ranged && self.headers.contains_key(header::CONTENT_RANGE))
+    }
+
+    fn is_head_or_clients_coding(&self, read: &Read) -> bool {
+        self.as_sent
+            && (read.request.method == Method::HEAD || coding::is_clients_choice(&read.request.headers, self.headers))
+    }
+
+    /// The manifest, if it declares a body that is to be kept in segments.
+    fn manifest(&self, read: &Read, route: &Route, id: u64) -> Option<Manifest> {
+        segments::manifest(self.status, self.headers, id).filter(|_| segments::are_possible(read, route))
+    }
+
+    /// Whether it is a 206 from which the entry for the whole body can be made, with the rest fetched when it is
+    /// needed. An answer to If-Range may lack some of the body's fields.
+    fn stands_for_whole(&self, read: &Read, manifest: Option<Manifest>) -> bool {
+        self.status == StatusCode::PARTIAL_CONTENT
+            && manifest.is_some_and(|manifest| manifest.is_resumable)
+            && !self.is_head_or_clients_coding(read)
+            && !read.request.headers.contains_key(header::IF_RANGE)
     }
 }
 
 /// Makes an entry whose body is still to come, or is the route's `null_response`.
 /// `route_tags` are the route's tags as rendered for this request.
 pub fn admit(route: &Route, read: &Read, route_tags: &[String], answer: Answer, at: &Moment) -> Result<Entry, Refusal> {
-    let Answer { status, headers, .. } = answer;
+    let manifest = answer.manifest(read, route, at.random);
+    let stands_for_whole = answer.stands_for_whole(read, manifest);
+    let (status, headers) = (if stands_for_whole { StatusCode::OK } else { answer.status }, answer.headers);
     let mut term = term(route, read, answer, at)?;
     let replacement = route.null_response.as_ref().filter(|_| answer.is_null() && status != StatusCode::BAD_REQUEST);
     let gzip = answer.offered_gzip && coding::is_gzip(headers) && replacement.is_none();
@@ -98,9 +120,9 @@ pub fn admit(route: &Route, read: &Read, route_tags: &[String], answer: Answer, 
         && (headers.contains_key(header::ETAG) || headers.contains_key(header::LAST_MODIFIED));
     let lifetimes = lifetimes(&term.freshness, validator, route.refresh_ahead && answer.is_success(), end, at);
     let shareable = lifetimes.fresh_until + lifetimes.stale > at.now;
-    let is_partial = answer.is_partial(read) && replacement.is_none();
+    let is_partial = answer.is_partial(read) && replacement.is_none() && !stands_for_whole;
     let is_personal = read.is_private(route) || (answer.as_sent && read.is_personal(route));
-    if lifetimes.expires <= at.now || (!shareable && (is_partial || is_personal)) {
+    if lifetimes.expires <= at.now || (!shareable && (is_partial || is_personal || manifest.is_some())) {
         return Err(Refusal::Expired);
     }
     if is_personal || is_partial {
@@ -129,13 +151,11 @@ pub fn admit(route: &Route, read: &Read, route_tags: &[String], answer: Answer, 
         ..read.descriptor(route)
     };
     let date = (!headers.contains_key(header::DATE)).then(|| httpdate::fmt_http_date(at.wall));
-    let added = [
-        date.as_deref().map(|date| ("date", date.as_bytes())),
-        replacement.map(|null| ("content-type", null.content_type.as_bytes())),
-        (gzip && !coding::varies(headers)).then_some(("vary", b"Accept-Encoding")),
-    ];
-    let stored = kept_fields(headers, &term.withheld, replacement.is_some()).chain(added.into_iter().flatten());
-    let body = replacement.map_or_else(Bytes::new, |null| null.body.clone());
+    let kept = kept_fields(headers, &term.withheld, replacement.is_some());
+    let kept = kept.filter(|(name, _)| !(stands_for_whole && describes_part(name)));
+    let stored = kept.chain(added_fields(date.as_deref(), replacement, gzip && !coding::varies(headers)));
+    let whole = || replacement.map_or_else(Bytes::new, |null| null.body.clone()).into();
+    let body = manifest.filter(|_| replacement.is_none()).map_or_else(whole, EntryBody::Segmented);
     Ok(Entry::new(vary.id(read), meta, &lifetimes, (audience, &descriptor), stored, body))
 }
 
@@ -213,6 +233,27 @@ fn kept_fields<'a>(
     kept.map(|(name, value)| (name.as_str(), value.as_bytes()))
 }
 
+/// The fields that an entry has and the origin did not send.
+fn added_fields<'a>(
+    date: Option<&'a str>,
+    replacement: Option<&'a NullResponse>,
+    lacks_vary: bool,
+) -> impl Iterator<Item = (&'a str, &'a [u8])> {
+    let added = [
+        date.map(|date| ("date", date.as_bytes())),
+        replacement.map(|null| ("content-type", null.content_type.as_bytes())),
+        lacks_vary.then_some(("vary", b"Accept-Encoding")),
+    ];
+    added.into_iter().flatten()
+}
+
+/// Whether the whole body has a declared length that is too much to store.
+fn is_too_large(route: &Route, read: &Read, answer: Answer) -> bool {
+    range::whole_length(answer.headers).is_some_and(|length| {
+        length > route.entry_size || (length > route.whole_size as u64 && answer.manifest(read, route, 0).is_none())
+    })
+}
+
 /// The reasons not to store that hold however fresh the response is.
 fn check_sharing(
     route: &Route,
@@ -248,7 +289,7 @@ fn check_sharing(
         (Refusal::Stream, headers.contains_key(header::TRAILER)),
         // GraphQL sends deferred fields this way, and any part may hold errors.
         (Refusal::Stream, fields::has_type(headers, "multipart/mixed") && super::graphql::may_be_query(&read.request)),
-        (Refusal::TooLarge, range::whole_length(headers).is_some_and(|length| length > route.entry_size as u64)),
+        (Refusal::TooLarge, is_too_large(route, read, answer)),
     ];
     checks.into_iter().find(|(_, applies)| *applies).map_or(Ok(()), |(refusal, _)| Err(refusal))
 }

@@ -8,7 +8,7 @@ use flate2::write::GzEncoder;
 use http::header::{self, HeaderMap, HeaderValue};
 
 use super::descriptor::CacheMeta;
-use super::{Entry, fields};
+use super::{Entry, EntryBody, Manifest, fields};
 
 /// Below this, gzip saves less than a packet.
 const WORTH_COMPRESSING: usize = 1024;
@@ -67,7 +67,7 @@ pub fn needs_decoding(entry: &Entry, request: &HeaderMap) -> bool {
 pub fn prefers_recoded(entry: &Entry, request: &HeaderMap) -> bool {
     entry.meta.recodable
         && entry.meta.gzip != accepts_gzip(request)
-        && (entry.meta.gzip || entry.body.len() >= WORTH_COMPRESSING)
+        && (entry.meta.gzip || entry.body.inline().len() >= WORTH_COMPRESSING)
 }
 
 /// `None` if the data is damaged, or unpacks to more than `limit`.
@@ -83,16 +83,19 @@ pub fn gunzip(packed: &[u8], limit: usize) -> Option<Vec<u8>> {
 /// `None` if its gzip is damaged or unpacks to more than `limit`, or if gzip gains nothing.
 pub fn recode(entry: &Entry, limit: usize) -> Option<Entry> {
     let mut headers = entry.headers();
-    let body;
-    if entry.meta.gzip {
-        body = gunzip(&entry.body, limit)?;
-        headers.remove(header::CONTENT_ENCODING);
-    } else {
-        let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
-        encoder.write_all(&entry.body).ok()?;
-        body = encoder.finish().ok().filter(|body| body.len() < entry.body.len())?;
-        headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
-    }
+    let body = match (&entry.body, entry.meta.gzip) {
+        (EntryBody::Whole(packed), true) => gunzip(packed, limit)?.into_boxed_slice().into(),
+        (EntryBody::Whole(plain), false) => {
+            let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+            encoder.write_all(plain).ok()?;
+            encoder.finish().ok().filter(|packed| packed.len() < plain.len())?.into_boxed_slice().into()
+        }
+        // Each reader unpacks the segments as it goes, so the length is not known.
+        (EntryBody::Segmented(manifest), true) => EntryBody::Segmented(Manifest { length: None, ..*manifest }),
+        (EntryBody::Segmented(_), false) => return None,
+    };
+    headers.remove(header::CONTENT_ENCODING);
+    headers.extend((!entry.meta.gzip).then(|| (header::CONTENT_ENCODING, HeaderValue::from_static("gzip"))));
     for digest in ["content-md5", "digest", "content-digest", "repr-digest"] {
         headers.remove(digest);
     }
@@ -102,6 +105,5 @@ pub fn recode(entry: &Entry, limit: usize) -> Option<Entry> {
     }
     let meta = CacheMeta { gzip: !entry.meta.gzip, recodable: false, ..entry.meta };
     let fields = headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
-    let body = body.into_boxed_slice().into();
     Some(Entry::new(entry.id, meta, &entry.lifetimes(), (entry.audience(), &entry.descriptor()), fields, body))
 }

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::descriptor::{CacheMeta, Descriptor};
 use super::encoding::append;
-use super::{Audience, Id, Time};
+use super::{Audience, EntryBody, Id, Time};
 
 /// An entry counts as in use, and is refreshed ahead, if it gets a hit within this time before its refresh is due and
 /// in the second half of its lifetime.
@@ -56,7 +56,7 @@ pub enum Listing {
 pub struct Entry {
     pub id: Id,
     pub meta: CacheMeta,
-    pub body: Bytes,
+    pub body: EntryBody,
     /// The lengths of the encoded [`Audience`] and [`Descriptor`], those two, and the encoded header fields. Decoded,
     /// an audience would cost 40 bytes, and a `HeaderMap` over 100 for each field.
     head: Box<[u8]>,
@@ -93,6 +93,11 @@ pub(super) fn encode_head(audience: Audience, (descriptor, fields): (&[u8], &[u8
     [&[audience.len() as u8][..], &descriptor_length, &audience, descriptor, fields].concat().into()
 }
 
+/// Whether a field of a 206 is about that part alone (RFC 9530 §2).
+pub(super) fn describes_part(name: &str) -> bool {
+    matches!(name, "content-range" | "content-digest" | "content-md5")
+}
+
 pub(super) fn decode_fields(mut rest: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     std::iter::from_fn(move || {
         let field;
@@ -108,7 +113,7 @@ impl Entry {
         lifetimes: &Lifetimes,
         (audience, descriptor): (Audience, &Descriptor),
         fields: impl Iterator<Item = (&'a str, &'a [u8])>,
-        body: Bytes,
+        body: EntryBody,
     ) -> Entry {
         let mut head = append(Vec::with_capacity(512), descriptor);
         let fields_at = head.len();
@@ -117,7 +122,13 @@ impl Entry {
     }
 
     /// `head` comes from [`encode_head`].
-    pub(super) fn from_parts(id: Id, meta: CacheMeta, lifetimes: &Lifetimes, head: Box<[u8]>, body: Bytes) -> Entry {
+    pub(super) fn from_parts(
+        id: Id,
+        meta: CacheMeta,
+        lifetimes: &Lifetimes,
+        head: Box<[u8]>,
+        body: EntryBody,
+    ) -> Entry {
         let &Lifetimes { born, fresh_until, expires, lead, .. } = lifetimes;
         let notice =
             if lead.is_zero() { lead } else { (lead + IN_USE_WITHIN).min(fresh_until.since(born) / 2).max(lead) };
@@ -143,7 +154,7 @@ impl Entry {
     }
 
     /// A copy of this entry with `body` as its body. Hits, failures and the other local state start afresh.
-    pub fn with_body(&self, body: Bytes) -> Entry {
+    pub fn with_body(&self, body: EntryBody) -> Entry {
         Entry::from_parts(self.id, self.meta, &self.lifetimes(), self.head.clone(), body)
     }
 
@@ -205,15 +216,16 @@ impl Entry {
         let is_withheld = |name: &str| {
             !self.meta.replaced
                 && !matches!(name, "age" | "content-length" | "herdgate-replicas")
+                && !(self.body.manifest().is_some() && describes_part(name))
                 && !stored.contains(&name.as_bytes())
         };
         let withheld = from_origin.iter().filter(|(name, _)| is_withheld(name.as_str()));
         withheld.map(|(name, value)| (name.clone(), value.clone())).collect()
     }
 
-    /// The bytes of its key, headers and body.
+    /// The bytes of its key, headers and body, without any segments.
     pub fn size(&self) -> usize {
-        self.head.len() + self.body.len()
+        self.head.len() + self.body.inline().len()
     }
 
     pub fn lifetimes(&self) -> Lifetimes {

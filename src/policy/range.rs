@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use http::header::{self, HeaderMap};
+use http::header::{self, HeaderMap, HeaderName};
 
 use super::{Entry, fields};
 
@@ -37,29 +37,48 @@ pub fn parse(value: &[u8], length: usize) -> Wanted {
 }
 
 pub fn wanted(request: &HeaderMap, entry: &Entry) -> Wanted {
-    match fields::bytes(request, header::RANGE) {
-        Some(range)
-            if fields::bytes(request, header::IF_RANGE).is_none_or(|validator| is_current(validator, entry)) =>
-        {
-            parse(range, entry.body.len())
-        }
+    let is_wanted = fields::bytes(request, header::IF_RANGE).is_none_or(|validator| is_current(validator, entry));
+    match fields::bytes(request, header::RANGE).zip(entry.body.length()) {
+        Some((range, length)) if is_wanted => parse(range, length),
         _ => Wanted::Whole,
     }
 }
 
-/// If-Range takes strong validators only (RFC 9110 §13.1.5, §8.8.2.2).
+/// Whether the request asks only for bytes that lie past this offset.
+pub(super) fn starts_past(request: &HeaderMap, offset: usize) -> bool {
+    fields::bytes(request, header::RANGE).is_some_and(|range| parse(range, offset) == Wanted::Unsatisfiable)
+}
+
+/// If-Range takes strong validators only (RFC 9110 §13.1.5).
 fn is_current(validator: &[u8], entry: &Entry) -> bool {
-    let tag = entry.field(&header::ETAG);
-    if validator.starts_with(b"\"") {
-        return tag == Some(validator);
-    }
-    let date = |name| entry.field(&name).and_then(fields::date);
-    let settled = date(header::LAST_MODIFIED)
-        .zip(date(header::DATE))
-        .is_some_and(|(modified, sent)| modified + Duration::from_secs(1) <= sent);
+    let field = |name: &HeaderName| entry.field(name);
+    Some(validator)
+        == if validator.starts_with(b"\"") { field(&header::ETAG) } else { strong_date(field, entry.meta.gzip) }
+}
+
+/// Last-Modified, if it names exact bytes (RFC 9110 §8.8.2.2). `field` looks up a field of the response.
+fn strong_date<'a>(field: impl Fn(&HeaderName) -> Option<&'a [u8]>, is_gzip: bool) -> Option<&'a [u8]> {
+    let (modified, sent) = (field(&header::LAST_MODIFIED)?, field(&header::DATE)?);
+    let is_settled = fields::date(modified)? + Duration::from_secs(1) <= fields::date(sent)?;
     // A date does not say which gzip the client has. It could join the start of the origin's to the end of this node's,
     // or the reverse.
-    settled && !entry.meta.gzip && entry.field(&header::LAST_MODIFIED) == Some(validator)
+    (is_settled && !is_gzip).then_some(modified)
+}
+
+/// What to send in If-Range for a response. A weak ETag rules out the date as well (RFC 9110 §13.1.5).
+pub(super) fn strong_validator<'a>(field: impl Fn(&HeaderName) -> Option<&'a [u8]>, is_gzip: bool) -> Option<&'a [u8]> {
+    match field(&header::ETAG) {
+        Some(tag) => tag.starts_with(b"\"").then_some(tag),
+        None => strong_date(field, is_gzip),
+    }
+}
+
+/// The bytes that a 206 says that it holds.
+pub(super) fn content_range(headers: &HeaderMap) -> Option<Range<u64>> {
+    let text = str::from_utf8(fields::bytes(headers, header::CONTENT_RANGE)?).ok()?;
+    let (first, last) = text.strip_prefix("bytes ")?.split_once('/')?.0.split_once('-')?;
+    let part = first.parse().ok()?..last.parse::<u64>().ok()?.checked_add(1)?;
+    (!part.is_empty()).then_some(part)
 }
 
 /// The length of the whole body that a response, or a part of one, declares.

@@ -7,7 +7,7 @@ use http::{Method, Uri};
 use super::audience::{Access, Difference, Requester};
 use super::{
     Cookie, CookieClass, CredentialMode, Descriptor, Entry, HeaderClass, Id, Request, RequestFlags, Route, fields, key,
-    parameters,
+    parameters, range, segments,
 };
 
 /// A request to which the route's rules have been applied, with its cache key.
@@ -166,6 +166,7 @@ impl Read {
             && self.request.method != Method::HEAD
             && !self.is_guarded(route)
             && !self.request.may_be_single_use()
+            && !range::starts_past(&self.request.headers, segments::LARGEST_WHOLE)
     }
 
     /// The same read without anything personal.

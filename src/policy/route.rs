@@ -42,7 +42,9 @@ pub struct Route {
     pub tags: Vec<Template>,
     pub purge_on_write: WritePurge,
     pub rate_limits: Vec<RateLimit>,
-    pub entry_size: usize,
+    pub entry_size: u64,
+    /// The largest body that is held in one piece, where it cannot be kept in [segments](super::segments).
+    pub whole_size: usize,
     /// The origin is never told the client's host, so it is no part of the key.
     pub any_host: bool,
     /// Set by [`Route::seal`].

@@ -6,8 +6,10 @@
 //!
 //! Scripts read the version at its fixed place. Times are relative, so that nodes need not agree on a clock.
 //!
-//! Format 2 added the audience. A node that knows only format 1 stops reading after the record and ignores the
-//! audience. So the first byte is still 1 if it is safe for such a node to give the entry to any request with its key.
+//! A segmented entry has an empty body in its record, and its manifest after the audience.
+//!
+//! Format 2 added the audience and the manifest. A node that knows only format 1 stops reading after the record. So the
+//! first byte is still 1 if it is safe for such a node to give the record to any request with its key.
 
 use std::time::Duration;
 
@@ -18,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use super::descriptor::CacheMeta;
 use super::encoding::append;
 use super::entry::{Lifetimes, encode_head};
-use super::{Audience, Descriptor, Entry, Id, Position, Scope, Time};
+use super::{Audience, Descriptor, Entry, EntryBody, Id, Position, Scope, Time};
 
 const FORMAT_1: u8 = 1;
 const FORMAT_2: u8 = 2;
@@ -63,7 +65,7 @@ impl Summary {
             id: entry.id,
             stamp,
             meta: entry.meta,
-            size: entry.body.len() as u64,
+            size: entry.body.length().unwrap_or_default() as u64,
             born: unix_ms.saturating_add(born.0.saturating_sub(now.0)),
             fresh_until: unix_ms.saturating_add(fresh_until.0.saturating_sub(now.0)),
             descriptor: entry.encoded_descriptor().into(),
@@ -114,11 +116,12 @@ pub fn encode(entry: &Entry, stamp: Position) -> Vec<u8> {
         lead_ms: ms(lifetimes.lead),
         fields_at: descriptor.len() as u32,
         head: &[descriptor, fields].concat(),
-        body: &entry.body,
+        body: entry.body.inline(),
     };
     let (version, audience) = (entry.meta.version, entry.audience());
-    match audience.scope {
-        Scope::Unrecorded => seal(FORMAT_1, version, &record, entry.size()),
+    match (audience.scope, entry.body.manifest()) {
+        (_, Some(manifest)) => seal(FORMAT_2, version, &(record, audience, manifest), entry.size()),
+        (Scope::Unrecorded, None) => seal(FORMAT_1, version, &record, entry.size()),
         _ => seal(if audience.is_narrow() { FORMAT_2 } else { FORMAT_1 }, version, &(record, audience), entry.size()),
     }
 }
@@ -126,9 +129,14 @@ pub fn encode(entry: &Entry, stamp: Position) -> Vec<u8> {
 /// Reads the value of a key that expires at `expires`. Anything unknown, damaged or stored under another id is `None`.
 pub fn decode(value: &[u8], id: Id, expires: Time) -> Option<(Entry, Position)> {
     let (record, rest) = postcard::take_from_bytes::<EntryRecord>(unseal(value)?).ok()?;
-    let audience = match rest {
-        [] => Audience { asset: false, scope: Scope::Unrecorded },
-        _ => postcard::from_bytes(rest).ok()?,
+    let (audience, rest) = match rest {
+        [] => (Audience { asset: false, scope: Scope::Unrecorded }, rest),
+        _ => postcard::take_from_bytes(rest).ok()?,
+    };
+    let body = match rest {
+        // A copy, because the value is a slice of a connection's read buffer.
+        [] => Bytes::copy_from_slice(record.body).into(),
+        _ => EntryBody::Segmented(postcard::from_bytes(rest).ok()?),
     };
     let head = record.head.split_at_checked(record.fields_at as usize)?;
     Descriptor::decode(head.0)?;
@@ -145,14 +153,7 @@ pub fn decode(value: &[u8], id: Id, expires: Time) -> Option<(Entry, Position)> 
         stale_if_error: ms(record.stale_if_error_ms.min(record.kept_ms)),
         lead: ms(record.lead_ms),
     };
-    // Copies, because the value is a slice of a connection's read buffer.
-    let entry = Entry::from_parts(
-        id,
-        record.meta,
-        &lifetimes,
-        encode_head(audience, head),
-        Bytes::copy_from_slice(record.body),
-    );
+    let entry = Entry::from_parts(id, record.meta, &lifetimes, encode_head(audience, head), body);
     Some((entry, record.stamp))
 }
 

@@ -33,7 +33,7 @@ pub fn headers(lines: &str) -> HeaderMap {
 }
 
 pub fn route() -> Route {
-    Route { cache: true, entry_size: 1000, ..Default::default() }
+    Route { cache: true, entry_size: 1000, whole_size: 1000, ..Default::default() }
 }
 
 /// At noon on 1 January 2024, after a fetch that took no time.

@@ -60,6 +60,9 @@ pub fn from_memory(
 ) -> Option<Reply> {
     let memory = &proxy.cache.memory;
     let entry = found.entry.as_ref().filter(|entry| entry.is_usable(now) && read.may_use(entry, route.rules()))?;
+    if entry.body.manifest().is_some() {
+        return None;
+    }
     let other = match Coding::of(entry, read, memory) {
         Coding::AsStored => None,
         Coding::Other(other) => Some(other),

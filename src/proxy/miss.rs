@@ -12,38 +12,49 @@ use super::hit::{self, Coding, Hit};
 use super::pass;
 use super::respond::Shape;
 use super::status::{Rejection, Reply, Status};
-use crate::body::Body;
 use crate::clock;
-use crate::fill::{self, Attachments};
-use crate::machine::{Forward, Purpose, Resolution, Tier, Waiter};
+use crate::fill::segmented::{self, SegmentReader, SegmentSource};
+use crate::fill::{self, Attachments, SegmentError};
+use crate::machine::{Failure, Forward, Purpose, Resolution, Tier, Waiter};
 use crate::memory::MemoryLookup;
 use crate::metrics::Served;
 use crate::policy::{Entry, Read, Refusal, coding};
 
 /// `found` is what memory held a moment ago, if the caller has looked.
-pub async fn answer(exchange: &Exchange, read: Read, found: Option<MemoryLookup>) -> Reply {
+pub async fn answer(exchange: &Exchange, read: Read, mut found: Option<MemoryLookup>) -> Reply {
     let Exchange { proxy, live, route, .. } = exchange;
     let tags = live.tags(&read, route.rules());
     let mut waiter = Waiter::new(route.state.clone(), read.into(), tags, Purpose::Client, proxy.cache.context());
-    let (resolution, attachments) = fill::resolve(&proxy.cache, route, &mut waiter, found).await;
-    debug!(resolution = <&str>::from(&resolution), "resolved");
-    let miss = Miss { exchange, read: waiter.read(), forward: waiter.forward() };
-    match (resolution, attachments) {
-        (Resolution::OwnResponse(refusal), Attachments { response: Some(response), .. }) => {
-            Reply::passed(response, Status::Bypass(refusal.into()))
-        }
-        (Resolution::OwnFailure(failure), Attachments { response: Some(response), .. }) => {
-            Reply::passed(response, Status::Failed(miss.forward, failure.kind.into()))
-        }
-        (resolution, attachments) => Box::pin(miss.reply(resolution, attachments)).await,
+    let mut may_retry = true;
+    loop {
+        let (resolution, attachments) = fill::resolve(&proxy.cache, route, &mut waiter, found.take()).await;
+        debug!(resolution = <&str>::from(&resolution), "resolved");
+        let miss = Miss { exchange, read: waiter.read(), forward: waiter.forward() };
+        return match (resolution, attachments) {
+            (Resolution::OwnResponse(refusal), Attachments { response: Some(response), .. }) => {
+                Reply::passed(response, Status::Bypass(refusal.into()))
+            }
+            (Resolution::OwnFailure(failure), Attachments { response: Some(response), .. }) => {
+                Reply::passed(response, Status::Failed(miss.forward, failure.kind.into()))
+            }
+            (resolution, attachments) => match Box::pin(miss.reply(resolution, attachments)).await {
+                Ok(reply) => reply,
+                // The entry has been retired, so the next look leads to a new fill.
+                Err(SegmentError::Changed) if std::mem::take(&mut may_retry) => continue,
+                Err(error) => Box::pin(miss.without_segment(error)).await,
+            },
+        };
     }
 }
 
 struct Miss<'a> {
     exchange: &'a Exchange,
-    read: &'a Read,
+    read: &'a Arc<Read>,
     forward: Forward,
 }
+
+/// The error is that of an entry whose first segment could not be had.
+type Attempted = Result<Reply, SegmentError>;
 
 /// Whose fetch an entry has just come from.
 enum Fetcher {
@@ -56,7 +67,7 @@ enum Fetcher {
 }
 
 impl Miss<'_> {
-    async fn reply(&self, resolution: Resolution, mut attachments: Attachments) -> Reply {
+    async fn reply(&self, resolution: Resolution, mut attachments: Attachments) -> Attempted {
         let Exchange { proxy, live, route, .. } = self.exchange;
         let mut own = |confirmed| Fetcher::ThisRead { withheld: std::mem::take(&mut attachments.withheld), confirmed };
         match resolution {
@@ -72,16 +83,40 @@ impl Miss<'_> {
                 let fetcher = if is_own { own(false) } else { Fetcher::AnotherRead };
                 Box::pin(self.read_along(&head, fetcher, attachments)).await
             }
-            Resolution::Failed(failure) | Resolution::OwnFailure(failure) => {
-                Reply::failed(failure, Status::Failed(self.forward, failure.kind.into()))
-            }
-            Resolution::Overloaded(overloaded) => Reply::rejected(Rejection::Overloaded(overloaded.retry_after)),
-            Resolution::RateLimited(wait) => Reply::rejected(Rejection::RateLimit(wait)),
+            Resolution::Failed(failure) | Resolution::OwnFailure(failure) => Ok(self.failed(failure)),
+            Resolution::Overloaded(overloaded) => Ok(Reply::rejected(Rejection::Overloaded(overloaded.retry_after))),
+            Resolution::RateLimited(wait) => Ok(Reply::rejected(Rejection::RateLimit(wait))),
             Resolution::MustNotFill => Box::pin(self.without_filling()).await,
-            Resolution::Pass(detail) => self.pass(detail).await,
-            Resolution::OwnResponse(refusal) => self.pass(refusal.into()).await,
-            Resolution::GaveUp => self.pass(Refusal::Busy.into()).await,
+            Resolution::Pass(detail) => Ok(self.pass(detail).await),
+            Resolution::OwnResponse(refusal) => Ok(self.pass(refusal.into()).await),
+            Resolution::GaveUp => Ok(self.pass(Refusal::Busy.into()).await),
         }
+    }
+
+    fn failed(&self, failure: Failure) -> Reply {
+        Reply::failed(failure, Status::Failed(self.forward, failure.kind.into()))
+    }
+
+    async fn without_segment(&self, error: SegmentError) -> Reply {
+        match error {
+            SegmentError::Changed | SegmentError::Missing => self.pass("segment").await,
+            SegmentError::Overloaded(overloaded) => Reply::rejected(Rejection::Overloaded(overloaded.retry_after)),
+            SegmentError::Failed(failure) => self.failed(failure),
+        }
+    }
+
+    /// Has `respond` make the reply from `sent`, which is the entry or its other coding, and adds any segments.
+    async fn with_segments(&self, entry: &Arc<Entry>, sent: &Entry, respond: impl FnOnce(Shape) -> Reply) -> Attempted {
+        let (Exchange { proxy, route, .. }, shape) = (self.exchange, Shape::of(sent, self.read));
+        let (source, part) = match (SegmentSource::new(&proxy.cache, route, self.read, entry), &shape) {
+            (Some(source), Shape::Whole) => (source, None),
+            (Some(source), Shape::Part(part)) => (source, Some(part.start as u64..part.end as u64)),
+            _ => return Ok(respond(shape)),
+        };
+        let body = Box::pin(SegmentReader::open(source, part)).await?;
+        let mut reply = respond(shape);
+        *reply.response.body_mut() = if sent.meta.gzip == entry.meta.gzip { body } else { segmented::unpacked(body) };
+        Ok(reply)
     }
 
     /// The entry in the coding that this client is to get; `None` if it can read neither form.
@@ -93,7 +128,7 @@ impl Miss<'_> {
             Coding::Other(other) => Some(other),
             Coding::Unreadable => None,
             Coding::NotMade if must_unpack || may_compress => {
-                let (cache, stored, limit) = (cache.clone(), entry.clone(), self.exchange.route.rules().entry_size);
+                let (cache, stored, limit) = (cache.clone(), entry.clone(), self.exchange.route.rules().whole_size);
                 let other = tokio::task::spawn_blocking(move || cache.memory.recode(&stored, limit)).await;
                 other.ok().flatten().or_else(|| (!must_unpack).then(|| entry.clone()))
             }
@@ -101,23 +136,23 @@ impl Miss<'_> {
         }
     }
 
-    async fn serve(&self, entry: &Arc<Entry>, tier: Tier, failure: Option<StatusCode>) -> Reply {
+    async fn serve(&self, entry: &Arc<Entry>, tier: Tier, failure: Option<StatusCode>) -> Attempted {
         // What comes from Redis may not stay in memory, and would then be compressed anew for every client.
         let Some(sent) = self.in_clients_coding(entry, tier == Tier::Memory).await else {
-            return self.pass("coding").await;
+            return Ok(self.pass("coding").await);
         };
         let (hit, memory) = (Hit { entry, sent: &sent, tier, failure }, &self.exchange.proxy.cache.memory);
-        hit.respond(Shape::of(&sent, self.read), &mut HeaderMap::new(), memory, clock::now())
+        self.with_segments(entry, &sent, |shape| hit.respond(shape, &mut HeaderMap::new(), memory, clock::now())).await
     }
 
-    async fn serve_fetched(&self, entry: &Arc<Entry>, fetcher: Fetcher) -> Reply {
+    async fn serve_fetched(&self, entry: &Arc<Entry>, fetcher: Fetcher) -> Attempted {
         match self.in_clients_coding(entry, false).await {
-            Some(sent) => self.fetched_reply(&sent, fetcher),
-            None => self.pass("coding").await,
+            Some(sent) => self.with_segments(entry, &sent, |shape| self.fetched_reply(&sent, shape, fetcher)).await,
+            None => Ok(self.pass("coding").await),
         }
     }
 
-    fn fetched_reply(&self, entry: &Arc<Entry>, fetcher: Fetcher) -> Reply {
+    fn fetched_reply(&self, entry: &Arc<Entry>, shape: Shape, fetcher: Fetcher) -> Reply {
         let (status, served, withheld) = match fetcher {
             Fetcher::ThisRead { withheld, confirmed } => {
                 (Status::Stored { forward: self.forward, confirmed }, Served::Miss, withheld)
@@ -128,12 +163,12 @@ impl Miss<'_> {
             }
         };
         let age = Some(entry.age(clock::now())).filter(|&age| age > 0);
-        Reply { response: Shape::of(entry, self.read).respond(entry, age, withheld), status, served }
+        Reply { response: shape.respond(entry, age, withheld), status, served }
     }
 
     /// Answers from a body that is still arriving.
-    async fn read_along(&self, head: &Arc<Entry>, fetcher: Fetcher, attachments: Attachments) -> Reply {
-        let Some(body) = attachments.body else { return self.pass(Refusal::Busy.into()).await };
+    async fn read_along(&self, head: &Arc<Entry>, fetcher: Fetcher, attachments: Attachments) -> Attempted {
+        let Some(body) = attachments.body else { return Ok(self.pass(Refusal::Busy.into()).await) };
         let (request, shape) = (&self.read.request, Shape::of(head, self.read));
         let needs_whole = coding::needs_decoding(head, &request.headers)
             || (self.read.flags.ranged && request.method == Method::GET && shape != Shape::Unmodified);
@@ -141,28 +176,28 @@ impl Miss<'_> {
             return match body.entry().await {
                 Some(entry) => self.serve_fetched(&entry, fetcher).await,
                 // Another fill would come to the same end, if the origin ignores ranges.
-                None => self.pass(Refusal::TooLarge.into()).await,
+                None => Ok(self.pass(Refusal::TooLarge.into()).await),
             };
         };
-        let mut reply = self.fetched_reply(head, fetcher);
+        let mut reply = self.fetched_reply(head, shape.clone(), fetcher);
         match (shape, reader.size_hint().exact()) {
-            (Shape::Whole, _) => *reply.response.body_mut() = Body::boxed(reader),
+            (Shape::Whole, _) => *reply.response.body_mut() = reader.into_body(),
             (Shape::Head, Some(length)) => {
                 drop(reply.response.headers_mut().insert(header::CONTENT_LENGTH, length.into()))
             }
             _ => drop(reply.response.headers_mut().remove(header::CONTENT_LENGTH)),
         }
-        reply
+        Ok(reply)
     }
 
     /// RFC 9111 §5.2.1.5 and §5.2.1.7: such a request may use what is stored, and must not add to it.
-    async fn without_filling(&self) -> Reply {
+    async fn without_filling(&self) -> Attempted {
         let rules = self.exchange.route.rules();
         let stored = fill::peek(&self.exchange.proxy.cache, self.read, rules).await;
         match stored.filter(|entry| self.read.may_use(entry, rules) && entry.is_usable(clock::now())) {
             Some(entry) => self.serve(&entry, Tier::Redis, None).await,
-            None if self.read.flags.only_if_cached => Reply::rejected(Rejection::OnlyIfCached),
-            None => self.pass("request-no-store").await,
+            None if self.read.flags.only_if_cached => Ok(Reply::rejected(Rejection::OnlyIfCached)),
+            None => Ok(self.pass("request-no-store").await),
         }
     }
 

@@ -57,7 +57,7 @@ fn entry_of_format_1_is_read_and_written_alike() {
         (descriptor.route, descriptor.vary, descriptor.tags),
         ("search", "accept-language", vec!["catalog", "größe"])
     );
-    assert_eq!((entry.headers()["etag"].as_bytes(), &entry.body[..]), (&b"\"v1\""[..], &b"Schuhe"[..]));
+    assert_eq!((entry.headers()["etag"].as_bytes(), entry.body.inline()), (&b"\"v1\""[..], &b"Schuhe"[..]));
     assert_eq!((entry.age(Time(0)), entry.lifetimes().lead), (5, Duration::from_secs(3)));
     let states = [59_999, 60_000, 90_000, 600_000].map(|ms| entry.state(Time(ms)));
     assert_eq!(states, [State::Fresh, State::Stale, State::Fallback, State::Spent]);

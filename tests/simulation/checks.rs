@@ -63,7 +63,8 @@ impl Watch {
     pub fn entry(&self, node: &Node, entry: &Entry, served: Served) {
         let (origin, asked, number) = (&node.world.origin, self.question, fetch_number(entry.field(&FETCH)));
         let fetch = origin.fetch(number);
-        let body = entry.body.first_chunk().map_or(fetch, |bytes| origin.fetch(u64::from_le_bytes(*bytes) as usize));
+        let body =
+            entry.body.inline().first_chunk().map_or(fetch, |bytes| origin.fetch(u64::from_le_bytes(*bytes) as usize));
         let what = || {
             let (name, began) = (&node.name, self.began - START);
             format!(

@@ -111,7 +111,8 @@ impl Driver {
             FillCommand::Admit(_) => FillEvent::Admitted(self.admit().await),
             FillCommand::Send { request, .. } => self.send(request).await,
             FillCommand::Buffer(_) => unreachable!("no client sends GraphQL"),
-            FillCommand::Receive(body) => FillEvent::Body(self.receive(body).await),
+            FillCommand::Download { .. } => unreachable!("no body is large"),
+            FillCommand::Receive { body, .. } => FillEvent::Body(self.receive(body).await),
             FillCommand::KeepReceiving => {
                 let sent = self.node.world.origin.send_slow_body(self.record.fetch).await;
                 FillEvent::Body(sent.map_or_else(BodyEvent::Broken, |()| self.completed()))
@@ -217,7 +218,7 @@ impl Driver {
     }
 
     fn completed(&mut self) -> BodyEvent {
-        BodyEvent::Complete { body: std::mem::take(&mut self.body), is_superseded: false }
+        BodyEvent::Complete { body: std::mem::take(&mut self.body).into(), is_superseded: false }
     }
 
     async fn commit(&self, entry: &Entry, stamp: Position) -> bool {

@@ -60,7 +60,8 @@ impl Sent {
             fill.notices.push(Notice::FoundNothing);
         }
         let is_confirmed = self.request.expand_confirmation(&mut response);
-        let admitted = self.request.admit(&fill.request, &response, is_empty, &cx.arrival(self.at));
+        let admitted =
+            self.request.admit((fill.request.rules(), &fill.request.tags), &response, is_empty, &cx.arrival(self.at));
         Candidate { sent: self, response, is_confirmed, admitted }
     }
 

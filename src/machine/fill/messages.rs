@@ -1,5 +1,6 @@
 //! What goes into a fill and what comes out. Each command names the event that answers it.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use crate::machine::lease::{LeaseEnd, Lookup, LookupReply};
 use crate::machine::outcome::{FailureKind, Outcome, Overloaded};
 use crate::machine::request::FillRequest;
 use crate::machine::unavailable::Unavailable;
-use crate::policy::{Entry, Position, Refusal, Request};
+use crate::policy::{Entry, EntryBody, Position, Refusal, Request};
 
 /// The driver carries out the notices in their order, and then the command.
 pub struct FillStep {
@@ -35,10 +36,13 @@ pub enum FillCommand {
     Send { request: Request, body: Bytes, ends_with_leader: bool },
     /// Read all of the body and show it to nobody. Answered by [`FillEvent::Buffered`].
     Buffer(Response<Body>),
-    /// Read the body in a way that waiters can follow. Answered by [`FillEvent::Body`].
-    Receive(Body),
+    /// Read up to `limit` bytes of the body in a way that waiters can follow. Answered by [`FillEvent::Body`].
+    Receive { body: Body, limit: usize },
     /// Go on with that. Answered by [`FillEvent::Body`].
     KeepReceiving,
+    /// Start a download that cuts a body into these segments of `head`, and outlives the fill. Without `body`, it is
+    /// the one that has overflowed. Answered at once by [`BodyEvent::Complete`], with the body of `head`.
+    Download { head: Arc<Entry>, body: Option<Body>, indexes: Range<u32> },
     /// Store the entry in Redis and end the lease. Answered by [`FillEvent::Committed`].
     Commit { entry: Arc<Entry>, stamp: Position },
     /// End the lease without an entry, and delete `retired` from Redis. Answered by [`FillEvent::Released`].
@@ -135,10 +139,11 @@ pub enum BodyEvent {
     Slow,
     /// `is_superseded` is set if a reload has meanwhile replaced the origin that it came from.
     Complete {
-        body: Bytes,
+        body: EntryBody,
         is_superseded: bool,
     },
-    /// It is too long to store. The driver passes the rest on to its readers after the fill has stopped.
+    /// It is too long for the buffer. Unless a download takes it over, the driver passes the rest on to its readers
+    /// after the fill has stopped.
     Overflow(Refusal),
     /// The buffers had no room to begin, so the body comes back unread.
     NoRoom(Body),

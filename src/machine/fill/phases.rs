@@ -182,11 +182,13 @@ fn after_judging(judgement: Judgement, fill: &mut Progress, cx: Context) -> Tran
             head.set_checked(fill.stamp.number);
             let (response, body) = response.into_parts();
             let receiving = Receiving { head: head.into(), sent, response, is_confirmed };
-            // The route's `null_response` takes the place of the origin's body.
-            match receiving.head.meta.replaced.then(|| receiving.head.body.clone()) {
-                Some(body) => conclude(receiving.on_complete(body, false, fill, cx), fill),
-                None => (Phase::Receiving(receiving.into()), FillCommand::Receive(body)),
+            if receiving.head.meta.replaced {
+                // The route's `null_response` takes the place of the origin's body.
+                let body = receiving.head.body.clone();
+                return conclude(receiving.on_complete(body, false, fill, cx), fill);
             }
+            let command = receiving.take_in(body, fill);
+            (Phase::Receiving(receiving.into()), command)
         }
     }
 }
@@ -202,6 +204,10 @@ fn on_body(event: BodyEvent, mut receiving: Box<Receiving>, fill: &mut Progress,
             return after_judging(receiving.sent.on_refusal(Refusal::Busy, response, fill, cx), fill, cx);
         }
         BodyEvent::Complete { body, is_superseded } => receiving.on_complete(body, is_superseded, fill, cx),
+        BodyEvent::Overflow(Refusal::TooLarge) if receiving.may_segment(fill) => {
+            let command = receiving.go_on_in_segments(fill);
+            return (Phase::Receiving(receiving), command);
+        }
         BodyEvent::Overflow(refusal) => receiving.on_overflow(refusal, fill, cx),
         BodyEvent::Broken(kind) => fill.fail(Failure::unanswered(kind), None, cx),
     };

@@ -1,17 +1,19 @@
 //! The `Receiving` phase: take in the body of a response that can be stored, and store it.
+//!
+//! A large body is not waited for. Its entry is stored at once, and its readers follow the download.
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use http::{HeaderMap, response};
 
 use super::judging::Sent;
-use super::messages::Notice;
+use super::messages::{FillCommand, Notice};
 use super::progress::{Conclusion, Progress, Settlement};
+use crate::body::Body;
 use crate::machine::context::Context;
 use crate::machine::lease::LeaseEnd;
 use crate::machine::outcome::{EntrySource, Outcome};
-use crate::policy::{Entry, Listing, Refusal, Verdict};
+use crate::policy::{Entry, EntryBody, Listing, Manifest, Refusal, Verdict, segments};
 
 pub struct Receiving {
     /// The entry without its body.
@@ -26,6 +28,31 @@ impl Receiving {
     /// The headers that were not stored. The first call takes them all.
     fn take_withheld(&mut self) -> HeaderMap {
         self.head.withheld(&std::mem::take(&mut self.response.headers))
+    }
+
+    /// Whether the body may be kept in segments if it turns out to be large.
+    pub fn may_segment(&self, fill: &Progress) -> bool {
+        let meta = self.head.meta;
+        meta.status == 200 && meta.shareable && segments::are_possible(&fill.request.read, fill.request.rules())
+    }
+
+    /// How to read the body that has come with the head.
+    pub fn take_in(&self, body: Body, fill: &Progress) -> FillCommand {
+        let Some(manifest) = self.head.body.manifest() else {
+            let is_new = !self.is_confirmed && self.may_segment(fill);
+            let limit = if is_new { segments::LARGEST_WHOLE } else { fill.request.rules().whole_size };
+            return FillCommand::Receive { body, limit };
+        };
+        let indexes = segments::held_by(self.response.status, &self.response.headers, manifest);
+        FillCommand::Download { head: self.head.clone(), body: Some(body), indexes }
+    }
+
+    /// A body of undeclared length has turned out to be large.
+    pub fn go_on_in_segments(&self, fill: &Progress) -> FillCommand {
+        let manifest = Manifest { id: self.head.meta.version, length: None, is_resumable: false };
+        let head = self.head.with_body(EntryBody::Segmented(manifest));
+        head.set_checked(fill.stamp.number);
+        FillCommand::Download { head: head.into(), body: None, indexes: 0..u32::MAX }
     }
 
     /// Lets the waiters read the body while it arrives.
@@ -48,7 +75,10 @@ impl Receiving {
 
     /// Stores the entry, unless a purge or a change of origin has overtaken it. The waiters get it either way, and
     /// each checks for itself whether it began before that purge.
-    pub fn on_complete(mut self, body: Bytes, is_superseded: bool, fill: &mut Progress, cx: Context) -> Conclusion {
+    pub fn on_complete(mut self, body: EntryBody, is_superseded: bool, fill: &mut Progress, cx: Context) -> Conclusion {
+        // A 304 confirms the segments of the old copy.
+        let confirmed = self.sent.request.validated_manifest().filter(|_| self.is_confirmed);
+        let body = confirmed.map_or(body, EntryBody::Segmented);
         let entry = Arc::new(self.head.with_body(body));
         entry.set_checked(fill.stamp.number);
         let outcome = Outcome::Entry(entry.clone(), EntrySource::Origin { confirmed: self.is_confirmed });

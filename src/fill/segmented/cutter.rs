@@ -1,0 +1,56 @@
+//! Cuts the body of the origin's response into segments.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use tokio::time::timeout;
+
+use crate::body::Body;
+use crate::origin;
+use crate::policy::{Manifest, SEGMENT_SIZE, Segment, bytes_of};
+
+pub struct Cutter {
+    body: Body,
+    manifest: Manifest,
+    /// The segments that the body has yet to give.
+    pub indexes: Range<u32>,
+    /// What has been read past the end of the last segment.
+    surplus: Bytes,
+    /// What the next segment's checksum continues.
+    pub checksum: u32,
+    longest_pause: Duration,
+}
+
+impl Cutter {
+    /// `body` starts with the first of these segments.
+    pub fn new(body: Body, manifest: Manifest, indexes: Range<u32>, longest_pause: Duration) -> Cutter {
+        Cutter { body, manifest, indexes, surplus: Bytes::new(), checksum: 0, longest_pause }
+    }
+
+    /// Reads the first of [`Cutter::indexes`], which must not be empty.
+    pub async fn next(&mut self) -> Result<Segment, origin::Error> {
+        let place = bytes_of(&(self.indexes.start..self.indexes.start + 1), self.manifest);
+        let size = (place.end - place.start) as usize;
+        let mut data = Vec::with_capacity(size);
+        loop {
+            data.extend_from_slice(&self.surplus.split_to(self.surplus.len().min(size - data.len())));
+            if data.len() == size {
+                break;
+            }
+            match timeout(self.longest_pause, self.body.frame()).await.map_err(|_| origin::Error::Timeout)? {
+                Some(Ok(frame)) => self.surplus = frame.into_data().unwrap_or_default(),
+                Some(Err(error)) => return Err(origin::Error::Broken(error.to_string())),
+                None if self.manifest.length.is_none() => break,
+                None => return Err(origin::Error::Broken("the body is shorter than it was declared".into())),
+            }
+        }
+        self.indexes.start = if data.len() < SEGMENT_SIZE { self.indexes.end } else { self.indexes.start + 1 };
+        let segment = Segment::new(data.into_boxed_slice().into(), self.checksum);
+        self.checksum = if self.manifest.is_resumable { 0 } else { segment.after };
+        // A body that is already in memory never waits, and would otherwise hold up the thread.
+        tokio::task::yield_now().await;
+        Ok(segment)
+    }
+}

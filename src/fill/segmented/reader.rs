@@ -1,0 +1,84 @@
+//! Reads a segmented body for one client. It holds one segment at a time.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use futures_util::stream::try_unfold;
+
+use super::load::load;
+use super::source::SegmentSource;
+use crate::body::Body;
+use crate::fill::downloads::{Located, Subscription};
+use crate::fill::segment_error::SegmentError;
+use crate::policy::{Segment, SegmentCursor};
+
+/// A reader gives up when this many downloads in a row have ended without its next segment.
+const MOST_TRIES: u32 = 3;
+
+#[derive(Clone)]
+pub struct SegmentReader {
+    source: SegmentSource,
+    cursor: SegmentCursor,
+    download: Option<Subscription>,
+}
+
+impl SegmentReader {
+    /// The body, or this part of it. Its first segment is found now, so that the client can still get another answer.
+    pub async fn open(source: SegmentSource, part: Option<Range<u64>>) -> Result<Body, SegmentError> {
+        let mut reader = SegmentReader { cursor: SegmentCursor::new(source.manifest, part), source, download: None };
+        let first = reader.next().await?.unwrap_or_default();
+        Ok(reader.into_body().after([first]))
+    }
+
+    /// For a client that has had `start` of what this download brings.
+    pub fn after(source: SegmentSource, start: &[u8], download: Option<Subscription>) -> SegmentReader {
+        SegmentReader { cursor: SegmentCursor::after(source.manifest, start), source, download }
+    }
+
+    pub fn into_body(self) -> Body {
+        Body::from_stream(try_unfold(self, |mut reader| async move {
+            Ok::<_, SegmentError>(reader.next().await?.map(|data| (data, reader)))
+        }))
+    }
+
+    async fn next(&mut self) -> Result<Option<Bytes>, SegmentError> {
+        let Some(index) = self.cursor.needed().next() else { return Ok(None) };
+        let segment = self.find(index).await?;
+        let Some(data) = self.cursor.take(&segment) else {
+            self.source.retire().await;
+            return Err(SegmentError::Changed);
+        };
+        Ok(Some(data))
+    }
+
+    async fn find(&mut self, index: u32) -> Result<Segment, SegmentError> {
+        let (cache, id) = (self.source.cache.clone(), self.source.id(index));
+        for _ in 0..MOST_TRIES {
+            // A download that is nearer may have begun, for another reader that had fallen behind.
+            if self.download.as_ref().is_none_or(|download| download.has_ended() || download.has_passed(index)) {
+                self.download = cache.downloads.nearest(id).or(self.download.take());
+            }
+            self.download.as_ref().inspect(|download| download.reach(index));
+            if let Some(segment) = cache.memory.segments.get(id) {
+                return Ok(segment);
+            }
+            if let Some(download) = &mut self.download
+                && let Some(segment) = download.segment(index).await.or_else(|| cache.memory.segments.get(id))
+            {
+                return Ok(segment);
+            }
+            let (needed, checksum) = (self.cursor.needed(), self.cursor.checksum());
+            let located = cache.segment_loads.run((id, checksum), || load(self.source.clone(), needed, checksum));
+            let mut download = match located.await.unwrap_or(Err(SegmentError::Missing))? {
+                Located::Here(segment) => return Ok(segment),
+                Located::Coming(download) => download,
+            };
+            let segment = download.segment(index).await;
+            self.download = Some(download);
+            if let Some(segment) = segment {
+                return Ok(segment);
+            }
+        }
+        Err(SegmentError::Missing)
+    }
+}
