@@ -13,6 +13,7 @@ mod reload;
 mod send;
 mod service;
 mod socket;
+mod stalls;
 mod target;
 mod watchdog;
 

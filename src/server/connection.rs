@@ -13,6 +13,7 @@ use super::handoff::Handoff;
 pub const TICK: Duration = Duration::from_secs(1);
 /// This is longer than the 60 s for which nginx keeps an idle upstream connection, so that nginx closes it first.
 const IDLE_TICKS: u8 = 75;
+pub const IDLE_LIMIT: Duration = TICK.saturating_mul(IDLE_TICKS as u32);
 /// The time that a half-closed connection gets. TCP does not show whether its client waits for the response or is gone.
 const HALF_CLOSED_TICKS: u8 = 2;
 /// The time that it gets if the close was announced. The client is then probably still waiting.
@@ -35,7 +36,8 @@ pub enum CloseMode {
 pub struct ClientConnection {
     /// The ticks since a request began or a write succeeded.
     idle_ticks: AtomicU8,
-    /// The number of requests whose response hyper has not fully taken yet.
+    /// The number of requests whose response hyper has not fully taken yet. An HTTP/2 stream that waits for its client
+    /// is not counted.
     busy: AtomicU32,
     /// The last write could not go on, because the client is not reading.
     blocked: AtomicBool,
@@ -69,6 +71,11 @@ impl ClientConnection {
         if went_through {
             self.mark_active();
         }
+    }
+
+    /// Like [`ClientConnection::wrote`], for bytes that are no part of a response and so do not count as activity.
+    pub fn wrote_control(&self, went_through: bool) {
+        self.blocked.store(!went_through, Relaxed);
     }
 
     pub fn busy(self: &Arc<ClientConnection>) -> BusyGuard {

@@ -9,9 +9,19 @@ use bytes::{Buf, BytesMut};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::connection::ClientConnection;
 use super::socket::ClientSocket;
+use super::stalls;
 
 const BATCH_BYTES: usize = 64 * 1024;
+const FRAME_HEAD: usize = 9;
+const DATA: u8 = 0;
+const HEADERS: u8 = 1;
+
+tokio::task_local! {
+    /// The connection that the current task serves. It is not a field of the executor, which hyper clones for each hit.
+    pub static CLIENT: Arc<ClientConnection>;
+}
 
 /// Polls a stream's future at once, and spawns a task only if it has to wait. A cache hit never waits.
 #[derive(Clone, Copy)]
@@ -21,7 +31,10 @@ impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for EagerEx
     fn execute(&self, work: F) {
         let mut work = Box::pin(work);
         if work.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
-            tokio::spawn(work);
+            match CLIENT.try_get() {
+                Ok(client) => tokio::spawn(stalls::watch(work, client)),
+                Err(_) => tokio::spawn(work),
+            };
         }
     }
 }
@@ -34,21 +47,40 @@ pub struct BatchingSocket(Arc<Mutex<BufferedSocket>>);
 struct BufferedSocket {
     socket: ClientSocket,
     unsent: BytesMut,
+    /// Whether `unsent` holds part of a response. A client must not keep its connection open with pings alone.
+    has_response: bool,
+}
+
+/// Whether any of these frames is part of a response. The HTTP/2 library begins each write at the start of a frame,
+/// because the one before was accepted whole.
+fn has_response(mut frames: &[u8]) -> bool {
+    while let [high, middle, low, kind, ..] = *frames {
+        if matches!(kind, DATA | HEADERS) {
+            return true;
+        }
+        let length = u32::from_be_bytes([0, high, middle, low]) as usize;
+        frames = frames.get(FRAME_HEAD + length..).unwrap_or_default();
+    }
+    false
 }
 
 impl BufferedSocket {
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         while !self.unsent.is_empty() {
-            let sent = ready!(Pin::new(&mut self.socket).poll_write(cx, &self.unsent))?;
-            self.unsent.advance(sent);
+            let sent = match self.has_response {
+                true => Pin::new(&mut self.socket).poll_write(cx, &self.unsent),
+                false => self.socket.poll_write_control(cx, &self.unsent),
+            };
+            self.unsent.advance(ready!(sent)?);
         }
+        self.has_response = false;
         Poll::Ready(Ok(()))
     }
 }
 
 impl BatchingSocket {
     pub fn new(socket: ClientSocket) -> BatchingSocket {
-        BatchingSocket(Arc::new(Mutex::new(BufferedSocket { socket, unsent: BytesMut::new() })))
+        BatchingSocket(Arc::new(Mutex::new(BufferedSocket { socket, unsent: BytesMut::new(), has_response: false })))
     }
 
     /// Sends what has been collected. It must be called after each poll of the connection.
@@ -84,6 +116,7 @@ impl AsyncWrite for BatchingSocket {
         let before = buffered.unsent.len();
         buffered.unsent.reserve((BATCH_BYTES / 4).saturating_sub(before));
         slices.iter().for_each(|slice| buffered.unsent.extend_from_slice(slice));
+        buffered.has_response = buffered.has_response || has_response(&buffered.unsent[before..]);
         Poll::Ready(Ok(buffered.unsent.len() - before))
     }
 

@@ -16,15 +16,20 @@ use tokio_util::sync::CancellationToken;
 use super::connection::{ClientConnection, CloseMode};
 use super::framing::LARGEST_HEAD;
 use super::handler::PortHandler;
-use super::http2::{BatchingSocket, EagerExecutor};
+use super::http2::{BatchingSocket, CLIENT, EagerExecutor};
 use super::listener::{ClientStream, PortListener};
 use super::service::ConnectionService;
 use super::socket::ClientSocket;
+use super::stalls::WatchedService;
 use super::watchdog::Watchdog;
 use crate::events::{self, Kind};
 use crate::metrics::{Gauged, METRICS};
 
 const MOST_CONNECTIONS: usize = 100_000;
+const MOST_STREAMS: u32 = 1024;
+/// The most that is buffered of a request's body in HTTP/2. The connection's window has room for that of every stream,
+/// so that an upload which the origin does not read holds up no other.
+const STREAM_WINDOW: u32 = 128 * 1024;
 /// A stopping node keeps idle connections open for this long, so that it does not close one while a request is on its
 /// way.
 const IDLE_GRACE: Duration = Duration::from_secs(1);
@@ -40,7 +45,8 @@ impl Port {
     pub fn new(handler: PortHandler) -> Arc<Port> {
         let (mut http1, mut http2) = (http1::Builder::new(), http2::Builder::new(EagerExecutor));
         http1.header_read_timeout(None).max_buf_size(256 * 1024).max_header_size(LARGEST_HEAD);
-        http2.timer(TokioTimer::new()).max_header_list_size(LARGEST_HEAD as u32).max_concurrent_streams(1024);
+        http2.timer(TokioTimer::new()).max_header_list_size(LARGEST_HEAD as u32).max_concurrent_streams(MOST_STREAMS);
+        http2.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(MOST_STREAMS * STREAM_WINDOW);
         Arc::new(Port { handler: handler.into(), http1, http2, watchdog: Watchdog::default() })
     }
 
@@ -117,8 +123,10 @@ impl Port {
             && let Some(parts) = connection.into_parts()
         {
             let socket = BatchingSocket::new(parts.io.into_inner().switch(&parts.read_buf));
-            let mut connection = Box::pin(self.http2.serve_connection(TokioIo::new(socket.clone()), parts.service));
-            let mut served = pin!(drive(&client, connection.as_mut(), |connection| connection.graceful_shutdown()));
+            let service = WatchedService(parts.service);
+            let mut connection = Box::pin(self.http2.serve_connection(TokioIo::new(socket.clone()), service));
+            let served = drive(&client, connection.as_mut(), |connection| connection.graceful_shutdown());
+            let mut served = pin!(CLIENT.scope(client.clone(), served));
             poll_fn(|cx| match (served.as_mut().poll(cx), socket.poll_send(cx)) {
                 (Poll::Ready(_), _) | (_, Poll::Ready(Err(_))) => Poll::Ready(()),
                 _ => Poll::Pending,

@@ -127,6 +127,12 @@ pub struct GuardedBody {
     _busy: Option<BusyGuard>,
 }
 
+impl GuardedBody {
+    pub fn unguarded(self) -> Body {
+        self.body
+    }
+}
+
 impl hyper::body::Body for GuardedBody {
     type Data = Bytes;
     type Error = BoxError;

@@ -37,6 +37,13 @@ impl ClientSocket {
         self
     }
 
+    /// Writes HTTP/2 frames that are no part of a response, such as the answer to a ping.
+    pub fn poll_write_control(&self, cx: &mut Context<'_>, frames: &[u8]) -> Poll<io::Result<usize>> {
+        let written = poll_send(&self.stream, cx, &[IoSlice::new(frames)], false);
+        self.client.wrote_control(written.is_ready());
+        written
+    }
+
     fn is_between_requests(&self) -> bool {
         self.unread.is_empty() && self.masking.framing().is_between_requests()
     }

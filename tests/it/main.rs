@@ -8,6 +8,8 @@ mod applications;
 mod cli;
 mod conditionals;
 mod config;
+#[cfg(target_os = "linux")]
+mod connections;
 mod credentials;
 mod damage;
 mod dashboard;
