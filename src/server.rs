@@ -132,8 +132,11 @@ impl Server {
         let drained = async {
             let _ = accepting.await;
             port.drain().await;
-            cache.tasks.close();
-            cache.tasks.wait().await;
+            // A write that ends may start a purge, so the passes come first.
+            for tracker in [&cache.passes, &cache.tasks] {
+                tracker.close();
+                tracker.wait().await;
+            }
         };
         if timeout(DRAINS_WITHIN, drained).await.is_err() {
             tracing::warn!("some requests did not finish within {DRAINS_WITHIN:?}");

@@ -24,6 +24,8 @@ pub struct Cache {
     pub redis: Option<Arc<Fleet>>,
     /// Work that a stopping node finishes first.
     pub tasks: TaskTracker,
+    /// Tunnels, and writes whose client has gone. A stopping node finishes them too, but they do not count as fills.
+    pub passes: TaskTracker,
     pub windows: SlidingWindows,
     pub(super) flights: Flights<Arc<Mailbox>>,
     pub(super) releases: Releases,
@@ -40,6 +42,7 @@ impl Cache {
             windows: SlidingWindows::new(redis.clone()),
             redis,
             tasks: TaskTracker::new(),
+            passes: TaskTracker::new(),
             flights: Flights::default(),
             releases: Releases::default(),
         }

@@ -70,7 +70,7 @@ pub async fn forward(
 fn passed(exchange: &Exchange, mut response: Response<Body>, upgrade: Option<OnUpgrade>, status: Status) -> Reply {
     if let Some(client) = upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
         // A stopping node waits for it, so that the origin can end it properly.
-        exchange.proxy.cache.tasks.spawn(tunnel(client, hyper::upgrade::on(&mut response)));
+        exchange.proxy.cache.passes.spawn(tunnel(client, hyper::upgrade::on(&mut response)));
     }
     Reply::passed(response, status)
 }
@@ -130,7 +130,7 @@ impl<F: Future<Output: Send> + Unpin + Send> Drop for Detachable<'_, F> {
             self.exchange
                 .proxy
                 .cache
-                .tasks
+                .passes
                 .spawn(tokio::time::timeout(self.exchange.route.timeout() * 2 + Duration::from_secs(2), work));
         }
     }
