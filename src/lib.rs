@@ -16,7 +16,7 @@
 //! | [`fleet`] | everything in Redis |
 //! | [`machine`] | the fill and the purge log as state machines, with no I/O |
 //! | [`memory`] | this node's entries, and its table of purges |
-//! | [`metrics`], [`events`], [`clock`], [`body`], [`pages`], [`tls`] | what the modules above share |
+//! | [`metrics`], [`events`], [`clock`], [`body`], [`pages`], [`tls`], [`names`], [`blocking`] | what the modules above share |
 //! | [`config`] | YAML and flags in, validated rules out |
 //! | [`policy`] | the rules of caching, with no I/O |
 
@@ -24,6 +24,7 @@
 
 // Only what the binary and the tests name is public, so that the compiler finds dead code in the rest.
 mod admin;
+mod blocking;
 pub mod body;
 pub mod cli;
 mod clock;
@@ -34,6 +35,7 @@ pub mod fleet;
 pub mod machine;
 pub mod memory;
 mod metrics;
+mod names;
 mod origin;
 mod pages;
 pub mod policy;

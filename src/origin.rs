@@ -7,7 +7,9 @@ mod forwarding;
 mod http;
 mod multiplexed;
 mod raw_target;
+mod resolver;
 mod sql;
+mod streams;
 mod upload;
 
 use std::sync::Arc;

@@ -12,7 +12,9 @@ pub fn runtime() -> io::Result<Runtime> {
         1 => Builder::new_current_thread(),
         _ => Builder::new_multi_thread(),
     };
-    builder.enable_all().max_blocking_threads(16).build()
+    // Only the Redis and database clients use these threads, for lookups. There are many, because one that hangs
+    // keeps its thread after the client has given up.
+    builder.enable_all().max_blocking_threads(512).build()
 }
 
 /// Completes on SIGTERM or SIGINT. A SIGINT after that ends the process at once.

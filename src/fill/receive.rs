@@ -142,5 +142,5 @@ async fn has_errors(headers: HeaderMap, body: Bytes, limit: usize) -> bool {
     if body.len() <= LARGEST_INLINE {
         return graphql::has_errors(&headers, &body, limit);
     }
-    tokio::task::spawn_blocking(move || graphql::has_errors(&headers, &body, limit)).await.unwrap_or(true)
+    crate::blocking::spawn(move || graphql::has_errors(&headers, &body, limit)).await.unwrap_or(true)
 }

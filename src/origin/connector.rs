@@ -6,6 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use http::Uri;
@@ -13,9 +14,11 @@ use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
+use tokio::time::timeout;
 use tokio_util::either::Either;
 use tower_service::Service;
 
+use super::resolver::OriginResolver;
 use crate::body::BoxError;
 use crate::config::{Endpoint, HttpOrigin};
 
@@ -25,20 +28,21 @@ pub struct ConnectionUsed(pub Arc<AtomicBool>);
 
 #[derive(Clone)]
 pub enum Connector {
-    Tcp(HttpConnector),
+    Tcp(HttpConnector<OriginResolver>),
     Unix(PathBuf),
 }
 
 impl Connector {
-    pub fn new(origin: &HttpOrigin) -> Connector {
+    pub fn new(origin: &HttpOrigin, resolver: &OriginResolver) -> Connector {
         if let Endpoint::Unix(path) = &origin.endpoint {
             return Connector::Unix(path.clone());
         }
-        let mut tcp = HttpConnector::new();
+        let mut tcp = HttpConnector::new_with_resolver(resolver.clone());
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
+        // hyper divides this among the addresses, so that a silent one leaves time for the next.
         tcp.set_connect_timeout(Some(origin.connect_timeout));
-        tcp.set_keepalive(Some(std::time::Duration::from_secs(60)));
+        tcp.set_keepalive(Some(Duration::from_secs(60)));
         Connector::Tcp(tcp)
     }
 }
@@ -61,6 +65,28 @@ impl Service<Uri> for Connector {
             };
             Ok(TokioIo::new(OriginSocket { stream, used: ConnectionUsed::default(), read_ended: false }))
         })
+    }
+}
+
+/// Puts one time limit on all steps of opening a connection: the lookup, the connecting and the TLS handshake.
+#[derive(Clone)]
+pub struct TimedConnector<C> {
+    pub inner: C,
+    pub limit: Duration,
+}
+
+impl<C: Service<Uri, Error = BoxError, Future: Send + 'static>> Service<Uri> for TimedConnector<C> {
+    type Response = C::Response;
+    type Error = BoxError;
+    type Future = BoxFuture<'static, Result<C::Response, BoxError>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, uri: Uri) -> Self::Future {
+        let connecting = timeout(self.limit, self.inner.call(uri));
+        Box::pin(async { connecting.await.map_err(|_| "no connection within origin.connect_timeout")? })
     }
 }
 

@@ -16,14 +16,17 @@ use hyper_util::client::legacy::{self, Client};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use rustls::ClientConfig;
 
-use super::connector::{ConnectionUsed, Connector};
+use super::connector::{ConnectionUsed, Connector, TimedConnector};
 use super::error::{Error, cause};
 use super::forwarding;
 use super::multiplexed::Multiplexed;
 use super::raw_target::{PLACEHOLDER, RawTargetConnector};
+use super::resolver::OriginResolver;
+use super::streams;
 use super::upload::UploadProgress;
 use crate::body::Body;
 use crate::config::{Endpoint, HttpOrigin};
+use crate::names::NameLookup;
 use crate::policy::{Request, fields};
 use crate::tls;
 
@@ -36,13 +39,15 @@ const CONTINUES_AFTER: Duration = Duration::from_secs(1);
 const MOST_FIELDS: usize = 1000;
 const RESOLVED_EVERY: Duration = Duration::from_secs(5);
 
-type Pool = Client<HttpsConnector<Connector>, Body>;
+type Http1Connector = TimedConnector<HttpsConnector<Connector>>;
+type Pool = Client<Http1Connector, Body>;
 
 pub struct Http {
     pub settings: HttpOrigin,
     scheme: Scheme,
     authority: Authority,
     tls: ClientConfig,
+    resolver: OriginResolver,
     pools: ArcSwap<Pools>,
 }
 
@@ -53,14 +58,15 @@ struct Pools {
     http2: Multiplexed,
     /// The builder and the connector of `unpooled`, for a request that needs a connector of its own.
     unpooled_builder: legacy::Builder,
-    connector: HttpsConnector<Connector>,
+    connector: Http1Connector,
 }
 
 impl Pools {
-    fn new(settings: &HttpOrigin, tls: &ClientConfig) -> Pools {
+    fn new(settings: &HttpOrigin, tls: &ClientConfig, resolver: &OriginResolver) -> Pools {
         let connector = || HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http();
-        let http1 = connector().enable_http1().wrap_connector(Connector::new(settings));
-        let http2 = connector().enable_http2().wrap_connector(Connector::new(settings));
+        let http1 = connector().enable_http1().wrap_connector(Connector::new(settings, resolver));
+        let http1 = TimedConnector { inner: http1, limit: settings.connect_timeout };
+        let http2 = connector().enable_http2().wrap_connector(Connector::new(settings, resolver));
         let mut builder = Client::builder(TokioExecutor::new());
         builder
             .pool_timer(TokioTimer::new())
@@ -97,13 +103,14 @@ impl Http {
         } else {
             rustls::RootCertStore::empty()
         };
-        let tls = tls::client(roots)?;
+        let (tls, resolver) = (tls::client(roots)?, OriginResolver::default());
         Ok(Arc::new(Http {
-            pools: ArcSwap::from_pointee(Pools::new(&settings, &tls)),
+            pools: ArcSwap::from_pointee(Pools::new(&settings, &tls, &resolver)),
             settings,
             scheme,
             authority,
             tls,
+            resolver,
         }))
     }
 
@@ -120,9 +127,10 @@ impl Http {
             {
                 return;
             }
-            if let Ok(found) = tokio::net::lookup_host((host, 0)).await.map(BTreeSet::from_iter) {
+            if let Ok(found) = http.resolver.current(&NameLookup::of(host)).await {
+                let found = BTreeSet::from_iter(found.iter().copied());
                 if !known.is_subset(&found) {
-                    http.pools.store(Pools::new(&http.settings, &http.tls).into());
+                    http.pools.store(Pools::new(&http.settings, &http.tls, &http.resolver).into());
                 }
                 known = found;
             }
@@ -182,7 +190,7 @@ impl Http {
         } else if !upgrading {
             return Err(Error::Broken("it switched protocols unasked".into()));
         }
-        Ok(response.map(Body::Incoming))
+        Ok(if grpc { streams::tie_to_body(response) } else { response.map(Body::Incoming) })
     }
 
     fn uri(&self, authority: Authority, target: PathAndQuery) -> Result<Uri, Error> {

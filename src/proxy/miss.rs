@@ -94,7 +94,7 @@ impl Miss<'_> {
             Coding::Unreadable => None,
             Coding::NotMade if must_unpack || may_compress => {
                 let (cache, stored, limit) = (cache.clone(), entry.clone(), self.exchange.route.rules().entry_size);
-                let other = tokio::task::spawn_blocking(move || cache.memory.recode(&stored, limit)).await;
+                let other = crate::blocking::spawn(move || cache.memory.recode(&stored, limit)).await;
                 other.ok().flatten().or_else(|| (!must_unpack).then(|| entry.clone()))
             }
             Coding::AsStored | Coding::NotMade => Some(entry.clone()),

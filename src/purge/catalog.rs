@@ -20,7 +20,7 @@ pub async fn fold<T: Send + 'static>(
     let (now, unix_ms) = (clock::now(), clock::unix_ms());
     let Some(fleet) = cache.fleet() else {
         let cache = cache.clone();
-        let folded = tokio::task::spawn_blocking(move || {
+        let folded = crate::blocking::spawn(move || {
             cache.memory.sweep(now, |entry| {
                 let descriptor = entry.descriptor();
                 if selectors.iter().any(|selector| selector.matches(&descriptor)) {

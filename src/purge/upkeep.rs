@@ -18,7 +18,7 @@ const RECLAIMED_AT_ONCE: usize = 20_000;
 pub async fn sweep(purger: Arc<Purger>) {
     loop {
         let (started, this) = (Instant::now(), purger.clone());
-        let _ = tokio::task::spawn_blocking(move || sweep_once(&this)).await;
+        let _ = crate::blocking::spawn(move || sweep_once(&this)).await;
         // Takes a hundredth of a core, or up to a tenth while purges press.
         let took = started.elapsed();
         sleep(took * 9 + Duration::from_millis(50)).await;

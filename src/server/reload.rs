@@ -9,6 +9,7 @@ use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
+use crate::blocking;
 use crate::config::{Config, ConfigError, Source};
 use crate::events::{self, Kind};
 use crate::fill::{Cache, LiveConfig};
@@ -31,7 +32,7 @@ pub fn follow(cache: Arc<Cache>, source: Source, text: String) -> std::io::Resul
         loop {
             let asked = timeout(POLL, hangups.recv()).await.is_ok();
             let reader = source.clone();
-            let Ok(current) = tokio::task::spawn_blocking(move || reader.read()).await else { return };
+            let Ok(current) = blocking::spawn(move || reader.read()).await else { return };
             // A half-written file may be valid and mean something else, so a change counts only when two reads in a row
             // agree.
             if asked || (current != tried && current == previous) {

@@ -1,11 +1,12 @@
 //! One connection to one server. It never reconnects: when it breaks, its owner opens a new one.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::Context;
 use fred::clients::Client;
 use fred::interfaces::{ClientLike, EventInterface, KeysInterface, PubsubInterface};
-use fred::types::config::{Config, ConnectionConfig, PerformanceConfig, ServerConfig, TcpConfig, TlsConfig};
+use fred::types::config::{Config, ConnectionConfig, PerformanceConfig, Server, ServerConfig, TcpConfig, TlsConfig};
 use fred::types::{ClusterHash, CustomCommand, Message, Resp3Frame};
 use futures_util::FutureExt;
 use tokio::sync::broadcast;
@@ -17,6 +18,7 @@ use super::call::RedisCall;
 use super::error::RedisError;
 use super::reply::RedisReply;
 use crate::config::{self, Login, RedisServer};
+use crate::names::NameLookup;
 use crate::tls;
 
 /// How long a server may take over anything that no client is waiting for.
@@ -38,9 +40,11 @@ impl ConnectSettings {
 
     /// fred is always given a single server, also in a Cluster or behind Sentinel. In its own Cluster mode one task
     /// serves all masters, so one slow master would stall the calls to all of them.
-    fn for_server(&self, server: &RedisServer) -> Config {
+    /// It is given an address, because it would start a new lookup of a name for each attempt, even while one hangs.
+    fn for_server(&self, server: &RedisServer, address: IpAddr) -> Config {
+        let server = Server::new_with_tls(address.to_string(), server.port, Some(server.host.clone()));
         Config {
-            server: ServerConfig::new_centralized(server.host.as_str(), server.port),
+            server: ServerConfig::Centralized { server },
             username: self.login.user.clone(),
             password: self.login.password.as_ref().map(|password| password.expose().into()),
             database: self.login.database,
@@ -62,6 +66,26 @@ impl RedisConnection {
         server: &RedisServer,
         broken: CancellationToken,
     ) -> Result<RedisConnection, RedisError> {
+        let addresses = timeout(BACKGROUND_TIMEOUT, NameLookup::of(&server.host).addresses())
+            .await
+            .map_err(|_| RedisError::Broken("the lookup of its name takes too long".into()))?
+            .map_err(|error| RedisError::Broken(error.to_string()))?;
+        let mut opened = Err(RedisError::Broken("its name has no address".into()));
+        for &address in addresses.iter() {
+            opened = RedisConnection::open_at(settings, server, address, broken.clone()).await;
+            if !matches!(opened, Err(RedisError::Network(_))) {
+                break;
+            }
+        }
+        opened
+    }
+
+    async fn open_at(
+        settings: &ConnectSettings,
+        server: &RedisServer,
+        address: IpAddr,
+        broken: CancellationToken,
+    ) -> Result<RedisConnection, RedisError> {
         let connection = ConnectionConfig {
             tcp: TcpConfig { nodelay: Some(true), ..Default::default() },
             connection_timeout: BACKGROUND_TIMEOUT,
@@ -69,7 +93,7 @@ impl RedisConnection {
             ..Default::default()
         };
         let performance = PerformanceConfig { broadcast_channel_capacity: 32, ..Default::default() };
-        let client = Client::new(settings.for_server(server), Some(performance), Some(connection), None);
+        let client = Client::new(settings.for_server(server, address), Some(performance), Some(connection), None);
         let mut errors = client.error_rx();
         // The wait must be polled first, or it can miss a quick failure.
         let connected = timeout(BACKGROUND_TIMEOUT * 2, client.wait_for_connect());

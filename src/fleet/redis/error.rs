@@ -18,7 +18,10 @@ pub enum RedisError {
     Closed,
     #[error("the server does not answer")]
     TimedOut,
-    /// The network or TLS failed.
+    /// The system reported this about the socket. Another address of the server may work.
+    #[error("{0}")]
+    Network(String),
+    /// The lookup, TLS or the first commands failed.
     #[error("{0}")]
     Broken(String),
 }
@@ -52,10 +55,10 @@ impl From<fred::error::Error> for RedisError {
             ErrorKind::Timeout => RedisError::TimedOut,
             ErrorKind::Canceled => RedisError::Closed,
             _ if closed.iter().any(|sign| details.contains(sign)) => RedisError::Closed,
-            ErrorKind::IO | ErrorKind::Tls => RedisError::Broken(match after("InvalidData, error:") {
-                Some(cause) => format!("TLS failed: {cause}"),
-                None => after("message:").or(after("error:")).unwrap_or(details).into(),
-            }),
+            ErrorKind::IO | ErrorKind::Tls => match after("InvalidData, error:") {
+                Some(cause) => RedisError::Broken(format!("TLS failed: {cause}")),
+                None => RedisError::Network(after("message:").or(after("error:")).unwrap_or(details).into()),
+            },
             _ => RedisError::refused(details),
         }
     }
