@@ -68,10 +68,12 @@ impl Service<Uri> for Connector {
     }
 }
 
-/// Puts one time limit on all steps of opening a connection: the lookup, the connecting and the TLS handshake.
+/// Connects to `address`, whatever a request's URI says. It puts one time limit on all steps of that: the lookup, the
+/// connecting and the TLS handshake.
 #[derive(Clone)]
 pub struct TimedConnector<C> {
     pub inner: C,
+    pub address: Uri,
     pub limit: Duration,
 }
 
@@ -84,8 +86,8 @@ impl<C: Service<Uri, Error = BoxError, Future: Send + 'static>> Service<Uri> for
         self.inner.poll_ready(cx)
     }
 
-    fn call(&mut self, uri: Uri) -> Self::Future {
-        let connecting = timeout(self.limit, self.inner.call(uri));
+    fn call(&mut self, _: Uri) -> Self::Future {
+        let connecting = timeout(self.limit, self.inner.call(self.address.clone()));
         Box::pin(async { connecting.await.map_err(|_| "no connection within origin.connect_timeout")? })
     }
 }

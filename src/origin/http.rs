@@ -37,6 +37,9 @@ const IDLE: Duration = Duration::from_secs(4);
 const CONTINUES_AFTER: Duration = Duration::from_secs(1);
 /// A page may send a field for each cookie and each file to preload, and hyper's own limit is 100.
 const MOST_FIELDS: usize = 1000;
+/// Where a request has a Host, the authority of its URI only names the pool of connections. hyper hashes that several
+/// times for each request, at about 200 instructions a letter in all.
+const POOL_KEY: Authority = Authority::from_static("o");
 const RESOLVED_EVERY: Duration = Duration::from_secs(5);
 
 type Http1Connector = TimedConnector<HttpsConnector<Connector>>;
@@ -46,6 +49,8 @@ pub struct Http {
     pub settings: HttpOrigin,
     scheme: Scheme,
     authority: Authority,
+    /// The scheme and the authority together.
+    address: Uri,
     tls: ClientConfig,
     resolver: OriginResolver,
     pools: ArcSwap<Pools>,
@@ -62,10 +67,10 @@ struct Pools {
 }
 
 impl Pools {
-    fn new(settings: &HttpOrigin, tls: &ClientConfig, resolver: &OriginResolver) -> Pools {
+    fn new(settings: &HttpOrigin, address: &Uri, tls: &ClientConfig, resolver: &OriginResolver) -> Pools {
         let connector = || HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http();
         let http1 = connector().enable_http1().wrap_connector(Connector::new(settings, resolver));
-        let http1 = TimedConnector { inner: http1, limit: settings.connect_timeout };
+        let http1 = TimedConnector { inner: http1, address: address.clone(), limit: settings.connect_timeout };
         let http2 = connector().enable_http2().wrap_connector(Connector::new(settings, resolver));
         let mut builder = Client::builder(TokioExecutor::new());
         builder
@@ -103,12 +108,14 @@ impl Http {
         } else {
             rustls::RootCertStore::empty()
         };
+        let address = Uri::builder().scheme(scheme.clone()).authority(authority.clone()).path_and_query("/").build()?;
         let (tls, resolver) = (tls::client(roots)?, OriginResolver::default());
         Ok(Arc::new(Http {
-            pools: ArcSwap::from_pointee(Pools::new(&settings, &tls, &resolver)),
+            pools: ArcSwap::from_pointee(Pools::new(&settings, &address, &tls, &resolver)),
             settings,
             scheme,
             authority,
+            address,
             tls,
             resolver,
         }))
@@ -130,7 +137,7 @@ impl Http {
             if let Ok(found) = http.resolver.current(&NameLookup::of(host)).await {
                 let found = BTreeSet::from_iter(found.iter().copied());
                 if !known.is_subset(&found) {
-                    http.pools.store(Pools::new(&http.settings, &http.tls, &http.resolver).into());
+                    http.pools.store(Pools::new(&http.settings, &http.address, &http.tls, &http.resolver).into());
                 }
                 known = found;
             }
@@ -193,26 +200,25 @@ impl Http {
         Ok(if grpc { streams::tie_to_body(response) } else { response.map(Body::Incoming) })
     }
 
-    fn uri(&self, authority: Authority, target: PathAndQuery) -> Result<Uri, Error> {
-        let uri = Uri::builder().scheme(self.scheme.clone()).authority(authority).path_and_query(target).build();
-        uri.map_err(|error| Error::Unreachable(error.to_string()))
-    }
-
     fn outbound(&self, request: Request, body: Body, http2: bool) -> Result<http::Request<Body>, Error> {
         let target = request.uri.into_parts().path_and_query.unwrap_or(PathAndQuery::from_static("/"));
         let (mut head, ()) = http::Request::new(()).into_parts();
         (head.method, head.headers) = (request.method, request.headers);
-        let mut authority = None;
-        if http2 {
+        let authority = if http2 {
             head.version = Version::HTTP_2;
-            // RFC 9113 §8.3.1: :authority takes the place of Host.
-            authority = head.headers.remove(header::HOST).and_then(|host| host.as_bytes().try_into().ok());
             head.headers.remove(header::CONNECTION);
-        } else if body.size_hint().exact().is_none() {
-            // hyper would take a GET of unknown length to have no body.
-            head.headers.insert(header::TRANSFER_ENCODING, header::HeaderValue::from_static("chunked"));
-        }
-        head.uri = self.uri(authority.unwrap_or_else(|| self.authority.clone()), target)?;
+            // RFC 9113 §8.3.1: :authority takes the place of Host.
+            head.headers.remove(header::HOST).and_then(|host| host.as_bytes().try_into().ok())
+        } else {
+            if body.size_hint().exact().is_none() {
+                // hyper would take a GET of unknown length to have no body.
+                head.headers.insert(header::TRANSFER_ENCODING, header::HeaderValue::from_static("chunked"));
+            }
+            head.headers.contains_key(header::HOST).then_some(POOL_KEY)
+        };
+        let authority = authority.unwrap_or_else(|| self.authority.clone());
+        let uri = Uri::builder().scheme(self.scheme.clone()).authority(authority).path_and_query(target).build();
+        head.uri = uri.map_err(|error| Error::Unreachable(error.to_string()))?;
         Ok(http::Request::from_parts(head, body))
     }
 
@@ -224,8 +230,7 @@ impl Http {
     ) -> Result<Response<Incoming>, Error> {
         let pools = self.pools.load_full();
         if request.version() == Version::HTTP_2 {
-            let address = self.uri(self.authority.clone(), PathAndQuery::from_static("/"))?;
-            return Box::pin(pools.http2.send(address, request)).await;
+            return Box::pin(pools.http2.send(self.address.clone(), request)).await;
         }
         if let Some(target) = raw_target {
             return pools.request_with_raw_target(request, target).await.map_err(|error| describe(&error));
