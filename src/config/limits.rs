@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::error::{At, Invalid};
 use super::text::Text;
-use crate::policy::segments::LARGEST_WHOLE;
+use crate::policy::LARGEST_WHOLE;
 use crate::policy::window::Window;
 
 #[derive(Clone, Debug, PartialEq)]

@@ -10,13 +10,12 @@ use super::downloads::{Downloads, Located};
 use super::live_config::LiveConfig;
 use super::mailbox::Mailbox;
 use super::releases::Releases;
-use super::segment_error::SegmentError;
 use super::shared_body::BufferBudget;
 use super::shared_tasks::SharedTasks;
 use super::windows::SlidingWindows;
 use crate::clock;
 use crate::fleet::Fleet;
-use crate::machine::{Context, Flights};
+use crate::machine::{Context, Flights, SegmentError};
 use crate::memory::Memory;
 use crate::policy::SegmentId;
 

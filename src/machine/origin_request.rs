@@ -88,7 +88,7 @@ impl OriginRequest {
     }
 
     /// Asks for the body of this entry again, because some of its segments are missing.
-    pub fn for_segments(read: &Read, route: &Route, entry: &Entry) -> Self {
+    pub(super) fn for_segments(read: &Read, route: &Route, entry: &Entry) -> Self {
         let form = Form::ForEveryone { gzip: entry.meta.gzip, reduced: true };
         OriginRequest { read: read.for_everyone(route).into(), form, validating: None, expected_status: None }
     }

@@ -2,8 +2,7 @@
 
 use moka::policy::EvictionPolicy;
 
-use crate::policy::segments::LARGEST_WHOLE;
-use crate::policy::{Segment, SegmentId};
+use crate::policy::{LARGEST_WHOLE, Segment, SegmentId};
 
 /// Segments get a quarter as much as `memory.max_size`, on top of it.
 const SHARE: u64 = 4;

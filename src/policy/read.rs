@@ -5,9 +5,10 @@ use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, Uri};
 
 use super::audience::{Access, Difference, Requester};
+use super::segment::LARGEST_WHOLE;
 use super::{
     Cookie, CookieClass, CredentialMode, Descriptor, Entry, HeaderClass, Id, Request, RequestFlags, Route, fields, key,
-    parameters, range, segments,
+    parameters, range,
 };
 
 /// A request to which the route's rules have been applied, with its cache key.
@@ -166,7 +167,7 @@ impl Read {
             && self.request.method != Method::HEAD
             && !self.is_guarded(route)
             && !self.request.may_be_single_use()
-            && !range::starts_past(&self.request.headers, segments::LARGEST_WHOLE)
+            && !range::starts_past(&self.request.headers, LARGEST_WHOLE)
     }
 
     /// The same read without anything personal.

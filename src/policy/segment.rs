@@ -8,6 +8,8 @@ use super::entry_body::Manifest;
 
 /// Every segment but the last has this size. The last of a body of undeclared length is shorter, and may be empty.
 pub const SEGMENT_SIZE: usize = 256 * 1024;
+/// A larger body is kept in segments, where that is possible.
+pub const LARGEST_WHOLE: usize = 32 * SEGMENT_SIZE;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SegmentId {
@@ -80,6 +82,10 @@ impl SegmentCursor {
     pub fn after(manifest: Manifest, start: &[u8]) -> SegmentCursor {
         let rest = start.len() as u64..bytes_of(&(0..u32::MAX), manifest).end;
         SegmentCursor { manifest, rest, checksum: Some(crc32fast::hash(start)) }
+    }
+
+    pub fn manifest(&self) -> Manifest {
+        self.manifest
     }
 
     /// The indexes of the segments that it still needs.

@@ -7,11 +7,8 @@ use http::header::{self, HeaderMap};
 use http::{Method, StatusCode};
 
 use super::entry_body::Manifest;
-use super::segment::{bytes_of, indexes_of};
+use super::segment::{LARGEST_WHOLE, bytes_of, indexes_of};
 use super::{Entry, Read, Route, coding, fields, range};
-
-/// A larger body is kept in segments, where that is possible. It is a whole number of segments.
-pub const LARGEST_WHOLE: usize = 8 << 20;
 
 /// Whether the answer to this read may be kept in segments. A missing one is fetched by a request that herdgate
 /// changes, which rules out a signed request, a POST and an SQL query.

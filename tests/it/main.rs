@@ -34,6 +34,7 @@ mod real_programs;
 mod redis_outage;
 mod reload;
 mod routes;
+mod segments;
 mod sql;
 mod stale;
 mod stored_format;

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use http::StatusCode;
 use tokio::time::{Instant, timeout};
 use tracing::debug;
 
@@ -10,41 +9,36 @@ use super::claim::SegmentClaim;
 use super::cutter::Cutter;
 use super::download::Download;
 use super::source::SegmentSource;
-use crate::clock;
 use crate::fill::downloads::Located;
 use crate::fill::limits::Urgency;
 use crate::fill::receive::failure_kind;
-use crate::fill::segment_error::SegmentError;
 use crate::fleet::SegmentLookup;
-use crate::machine::{Failure, FailureKind, LEASE_POLLED_EVERY, OriginRequest};
-use crate::origin;
-use crate::policy::{Refusal, Segment, is_failure, segments};
+use crate::machine::{Failure, LEASE_POLLED_EVERY, SegmentError, SegmentRequest};
+use crate::policy::{Segment, SegmentCursor};
+use crate::{clock, origin};
 
 /// One request asks the origin for at most this many segments, since the cache may have later ones.
-const MOST_AT_ONCE: u32 = 32;
+const MOST_AT_ONCE: usize = 32;
 
-/// Looks for the first of the `needed` segments. `checksum` is what that must continue.
-pub async fn load(source: SegmentSource, needed: Range<u32>, checksum: Option<u32>) -> Result<Located, SegmentError> {
-    let (id, claim) = (source.id(needed.start), SegmentClaim::new(&source));
-    // With neither a validator nor a start to compare, another fetch cannot be shown to give the same body.
-    let may_fetch = source.manifest.is_resumable || checksum.is_some();
+/// Looks for the next segment of a reader.
+pub async fn load(source: SegmentSource, cursor: SegmentCursor) -> Result<Located, SegmentError> {
+    let (id, claim) = (source.id(cursor.needed().start), SegmentClaim::new(&source));
+    let may_fetch = SegmentRequest::is_possible(&cursor);
     let gives_up = Instant::now() + source.route.state.longest_lease_wait;
     while let Some(fleet) = source.fleet().filter(|_| Instant::now() < gives_up) {
         let changed = fleet.segments.change(id.body);
-        match fleet.segments.look_up(id, may_fetch.then_some(&claim.token)).await {
+        match fleet.segments.look_up(id, may_fetch.is_ok().then_some(&claim.token)).await {
             Ok(SegmentLookup::Found(segment)) => return Ok(keep(&source, id.index, segment)),
             Ok(SegmentLookup::Coming) => drop(timeout(LEASE_POLLED_EVERY, changed).await),
             Ok(SegmentLookup::Absent) | Err(_) => break,
         }
     }
-    let fetched = match (may_fetch, id.index) {
-        (true, _) => tokio::select! {
-            fetched = fetch(&source, needed, checksum) => fetched,
-            never = claim.keep(id, || ()) => match never {},
-        },
-        // Without its start the entry is of no use, and a new fill costs no more than another fetch.
-        (false, 0) => Err(SegmentError::Changed),
-        (false, _) => Err(SegmentError::Missing),
+    let is_lacking = |index: &u32| !source.cache.memory.segments.contains(source.id(*index));
+    let more = cursor.needed().skip(1).take(MOST_AT_ONCE - 1).take_while(is_lacking).count() as u32;
+    let fetched = tokio::select! {
+        biased;
+        fetched = fetch(&source, &cursor, id.index..id.index + 1 + more) => fetched,
+        never = claim.keep(id, || ()) => match never {},
     };
     match fetched {
         Ok(cutter) => Ok(Located::Coming(Download::spawn(source, claim, cutter, 0))),
@@ -64,40 +58,20 @@ fn keep(source: &SegmentSource, index: u32, segment: Segment) -> Located {
     Located::Here(segment)
 }
 
-/// Asks the origin, and returns its body at the first of the `needed` segments.
-async fn fetch(source: &SegmentSource, needed: Range<u32>, checksum: Option<u32>) -> Result<Cutter, SegmentError> {
+/// Asks the origin for these segments, and returns its body at the first of them.
+async fn fetch(source: &SegmentSource, cursor: &SegmentCursor, indexes: Range<u32>) -> Result<Cutter, SegmentError> {
+    SegmentRequest::is_possible(cursor)?;
     let SegmentSource { cache, route, read, entry, manifest } = source;
     let permit = route.limits.take_permit(&cache.windows, &cache.tasks, Urgency::Client, Instant::now()).await;
     let _permit = permit.map_err(SegmentError::Overloaded)?;
-    let origin_request = OriginRequest::for_segments(read, route.rules(), entry);
-    let ((mut request, body), sent) = (origin_request.message(route.rules()), clock::now());
-    let is_lacking = |index: &u32| !cache.memory.segments.contains(source.id(*index));
-    let more = needed.clone().skip(1).take(MOST_AT_ONCE as usize - 1).take_while(is_lacking).count() as u32;
-    segments::ask_for(&(needed.start..needed.start + 1 + more), entry, &mut request.headers);
+    let request = SegmentRequest::new(read, route.rules(), entry, indexes.clone(), clock::now());
     let failed = |error: origin::Error| SegmentError::Failed(Failure::unanswered(failure_kind(&error)));
-    let response = route.send_read(request, body).await.map_err(failed)?;
-
-    let (status, headers) = (response.status(), response.headers());
-    // A purge says that the body has changed, even if its validator has not.
-    let is_purged = manifest.is_resumable && !cache.memory.purges.survives(entry, clock::now());
-    match origin_request.admit((route.rules(), &[]), &response, false, &cache.context().arrival(sent)) {
-        _ if is_failure(status) => {
-            return Err(SegmentError::Failed(Failure { status, ..Failure::unanswered(FailureKind::Failed) }));
-        }
-        // The origin may have turned away this one client.
-        Err(Refusal::Status) if status != StatusCode::RANGE_NOT_SATISFIABLE => return Err(SegmentError::Missing),
-        Ok(_) | Err(Refusal::Partial) if !is_purged && segments::is_same_body(entry, status, headers) => {}
-        _ => return Err(SegmentError::Changed),
-    }
-    let held = segments::held_by(status, headers, *manifest);
-    if !held.contains(&needed.start) {
-        return Err(SegmentError::Missing);
-    }
-    // An origin that has no ranges sends the whole body.
+    let response = route.send_read(request.message(route.rules()), Default::default()).await.map_err(failed)?;
+    let held = request.judge(&response, route.rules(), cache.context())?;
     let mut cutter = Cutter::new(response.into_body(), *manifest, held, route.timeout());
-    while cutter.indexes.start < needed.start {
+    while cutter.indexes.start < indexes.start {
         cutter.next().await.inspect_err(|error| route.note_broken_body(read, error)).map_err(failed)?;
     }
-    let fits = !cutter.indexes.is_empty() && checksum.is_none_or(|checksum| checksum == cutter.checksum);
+    let fits = !cutter.indexes.is_empty() && cursor.checksum().is_none_or(|checksum| checksum == cutter.checksum);
     if fits { Ok(cutter) } else { Err(SegmentError::Changed) }
 }

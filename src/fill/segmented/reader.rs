@@ -9,7 +9,7 @@ use super::load::load;
 use super::source::SegmentSource;
 use crate::body::Body;
 use crate::fill::downloads::{Located, Subscription};
-use crate::fill::segment_error::SegmentError;
+use crate::machine::SegmentError;
 use crate::policy::{Segment, SegmentCursor};
 
 /// A reader gives up when this many downloads in a row have ended without its next segment.
@@ -67,8 +67,8 @@ impl SegmentReader {
             {
                 return Ok(segment);
             }
-            let (needed, checksum) = (self.cursor.needed(), self.cursor.checksum());
-            let located = cache.segment_loads.run((id, checksum), || load(self.source.clone(), needed, checksum));
+            let load = || load(self.source.clone(), self.cursor.clone());
+            let located = cache.segment_loads.run((id, self.cursor.checksum()), load);
             let mut download = match located.await.unwrap_or(Err(SegmentError::Missing))? {
                 Located::Here(segment) => return Ok(segment),
                 Located::Coming(download) => download,

@@ -13,7 +13,7 @@ use crate::body::Body;
 use crate::machine::context::Context;
 use crate::machine::lease::LeaseEnd;
 use crate::machine::outcome::{EntrySource, Outcome};
-use crate::policy::{Entry, EntryBody, Listing, Manifest, Refusal, Verdict, segments};
+use crate::policy::{Entry, EntryBody, LARGEST_WHOLE, Listing, Manifest, Refusal, Verdict, segments};
 
 pub struct Receiving {
     /// The entry without its body.
@@ -40,7 +40,7 @@ impl Receiving {
     pub fn take_in(&self, body: Body, fill: &Progress) -> FillCommand {
         let Some(manifest) = self.head.body.manifest() else {
             let is_new = !self.is_confirmed && self.may_segment(fill);
-            let limit = if is_new { segments::LARGEST_WHOLE } else { fill.request.rules().whole_size };
+            let limit = if is_new { LARGEST_WHOLE } else { fill.request.rules().whole_size };
             return FillCommand::Receive { body, limit };
         };
         let indexes = segments::held_by(self.response.status, &self.response.headers, manifest);

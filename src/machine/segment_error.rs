@@ -1,6 +1,6 @@
 //! Why a reader did not get a segment.
 
-use crate::machine::{Failure, Overloaded};
+use super::outcome::{Failure, Overloaded};
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub enum SegmentError {
