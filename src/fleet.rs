@@ -8,6 +8,7 @@ mod entry_reply;
 mod hot_entries;
 mod index;
 mod keys;
+mod large_values;
 mod leader;
 mod lease;
 mod limits;
@@ -18,7 +19,6 @@ mod redis;
 mod replicas;
 mod segments;
 mod token;
-mod uploads;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;

@@ -16,7 +16,8 @@
 //! | [`fleet`] | everything in Redis |
 //! | [`machine`] | the fill and the purge log as state machines, with no I/O |
 //! | [`memory`] | this node's entries, and its table of purges |
-//! | [`metrics`], [`events`], [`clock`], [`body`], [`pages`], [`tls`], [`names`], [`blocking`] | what the modules above share |
+//! | [`bodies`], [`paced`] | where bodies lie, and how much memory they may take |
+//! | [`metrics`], [`events`], [`clock`], [`body`], [`tls`], [`names`], [`blocking`] | what the modules above share |
 //! | [`config`] | YAML and flags in, validated rules out |
 //! | [`policy`] | the rules of caching, with no I/O |
 
@@ -25,6 +26,7 @@
 // Only what the binary and the tests name is public, so that the compiler finds dead code in the rest.
 mod admin;
 mod blocking;
+mod bodies;
 pub mod body;
 pub mod cli;
 mod clock;
@@ -37,7 +39,7 @@ pub mod memory;
 mod metrics;
 mod names;
 mod origin;
-mod pages;
+mod paced;
 pub mod policy;
 mod proxy;
 mod purge;

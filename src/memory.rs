@@ -4,6 +4,7 @@ mod backoffs;
 mod purge_table;
 mod purges;
 mod segments;
+mod slots;
 mod unlogged_paths;
 
 use std::sync::Arc;
@@ -13,40 +14,24 @@ use std::time::Duration;
 
 use crossbeam_queue::ArrayQueue;
 use http::header::CONTENT_LANGUAGE;
-use moka::notification::RemovalCause;
 use moka::ops::compute::Op;
 use moka::policy::EvictionPolicy;
 
+use crate::bodies;
 use crate::metrics::METRICS;
-use crate::pages;
 use crate::policy::{Access, Entry, EntryBody, Id, Listing, Read, Refusal, Route, State, Time, Vary, coding};
+use slots::{MokaCache, Refusals, Slot, cache};
 
 pub use backoffs::Backoffs;
 pub use purges::{Pending, Purges, Stamp};
 pub use segments::Segments;
 pub use unlogged_paths::UnloggedPaths;
 
-/// What an entry costs beyond its head and body: its own fields, moka's records and the allocator's rounding.
-const OVERHEAD: usize = 512;
 /// Null entries get one tenth of the memory budget, in a cache of their own, so they never evict other entries.
 const NULL_SHARE: u64 = 10;
 const MOST_UNSHARED: u64 = 10_000;
 const UNSHARED_FOR: Duration = Duration::from_secs(30);
 const MOST_UNREPORTED: usize = 8192;
-
-type MokaCache<K, V> = moka::sync::Cache<K, V, foldhash::fast::RandomState>;
-
-/// What memory holds under one id.
-#[derive(Clone)]
-enum Slot {
-    Entry(Arc<Entry>),
-    /// The key's responses vary on these fields.
-    Varies(Arc<Vary>),
-    /// A copy of an entry in its other coding (gzip or plain), or `None` if no such copy can be made.
-    Recoded(Option<Arc<Entry>>),
-    /// The variant for one language has not been fetched, but the variant with this id is in that language.
-    SameLanguage(Id),
-}
 
 /// The kind of request. One key may have shareable answers for one kind and not for another, so this is remembered for
 /// each kind separately.
@@ -86,6 +71,7 @@ pub struct MemoryLookup {
 pub struct Memory {
     entries: MokaCache<Id, Slot>,
     nulls: MokaCache<Id, Slot>,
+    refusals: Refusals,
     /// Keys whose last answer could not be shared.
     unshared: MokaCache<(Id, Asker), (Refusal, Time)>,
     /// Each distinct Vary is held once. There are only a few, so sharing them keeps them in the CPU's cache.
@@ -104,24 +90,6 @@ pub struct Memory {
     pub backoffs: Backoffs,
 }
 
-fn cache(bytes: u64, policy: EvictionPolicy) -> MokaCache<Id, Slot> {
-    let weight = |_: &Id, slot: &Slot| {
-        let size = match slot {
-            Slot::Entry(entry) | Slot::Recoded(Some(entry)) => entry.size(),
-            Slot::Varies(vary) => vary.as_str().len() * 4,
-            Slot::Recoded(None) | Slot::SameLanguage(_) => 0,
-        };
-        u32::try_from(size + OVERHEAD).unwrap_or(u32::MAX)
-    };
-    let count = |_, _, cause| METRICS.memory_evictions.inc_by((cause == RemovalCause::Size).into());
-    moka::sync::Cache::builder()
-        .max_capacity(bytes)
-        .eviction_policy(policy)
-        .weigher(weight)
-        .eviction_listener(count)
-        .build_with_hasher(Default::default())
-}
-
 impl Memory {
     pub fn new(max_size: u64) -> Memory {
         METRICS.memory_max_bytes.set(max_size as i64);
@@ -129,6 +97,7 @@ impl Memory {
         Memory {
             entries: cache(max_size - for_nulls, EvictionPolicy::tiny_lfu()),
             nulls: cache(for_nulls, EvictionPolicy::lru()),
+            refusals: Refusals::default(),
             unshared: moka::sync::Cache::builder()
                 .max_capacity(MOST_UNSHARED)
                 .eviction_policy(EvictionPolicy::lru())
@@ -203,23 +172,15 @@ impl Memory {
         self.varies.get_with_by_ref(names, || Vary::parse(names).into())
     }
 
-    /// Moves a body to the kind of memory from which it is cheapest to send, unless it is too large to be stored.
-    pub fn home_for(&self, body: EntryBody) -> EntryBody {
-        match body {
-            EntryBody::Whole(bytes) if Some(bytes.len() as u64) < self.entries.policy().max_capacity() => {
-                pages::keep(bytes).into()
-            }
-            other => other,
-        }
-    }
-
     /// Stores the answer to a request whose key, before Vary, is `key`.
     pub fn store(&self, key: Id, entry: &Arc<Entry>, now: Time) {
         let (own, other) = if entry.meta.null { (&self.nulls, &self.entries) } else { (&self.entries, &self.nulls) };
         if entry.meta.null {
             self.has_nulls.store(true, Relaxed);
         }
-        own.insert(entry.id, Slot::Entry(entry.clone()));
+        let slot = Slot::Entry(entry.clone());
+        own.insert(entry.id, slot.clone().into_stored());
+        self.refusals.follow_up(own, entry.id, &slot);
         forget(other, entry.id);
         if entry.id != key {
             let names = entry.descriptor().vary;
@@ -256,10 +217,19 @@ impl Memory {
     /// Makes and stores a copy of the entry in its other coding. This blocks until the copy is ready, also when another
     /// thread is the one that makes it.
     pub fn recode(&self, entry: &Entry, limit: usize) -> Option<Arc<Entry>> {
-        match self
-            .entries
-            .get_with(Memory::recoded_id(entry), || Slot::Recoded(coding::recode(entry, limit).map(Arc::new)))
-        {
+        let make = || {
+            let mut copy = coding::recode(entry, limit)?;
+            if let EntryBody::Whole(body) = &mut copy.body {
+                *body = bodies::keep(body.clone());
+            }
+            Some(Arc::new(copy))
+        };
+        let id = Memory::recoded_id(entry);
+        let made = self.entries.entry(id).or_insert_with(|| Slot::Recoded(make()).into_stored());
+        if made.is_fresh() {
+            self.refusals.follow_up(&self.entries, id, made.value());
+        }
+        match made.into_value() {
             Slot::Recoded(recoded) => recoded,
             _ => None,
         }
@@ -330,6 +300,14 @@ impl Memory {
             }
         }
         self.swept.fetch_max(now.0, Relaxed);
+    }
+
+    /// By how many bytes the entries and all other bodies together exceed what both may take.
+    pub fn excess(&self) -> u64 {
+        let room = |cache: &MokaCache<Id, Slot>| {
+            cache.policy().max_capacity().unwrap_or(0).saturating_sub(cache.weighted_size())
+        };
+        (bodies::used().saturating_sub(bodies::limit()) as u64).saturating_sub(room(&self.entries) + room(&self.nulls))
     }
 
     /// The bytes and the number of entries in use.

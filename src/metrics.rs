@@ -50,6 +50,7 @@ pub struct Metrics {
     pub queue_age: GaugeVec,
     pub memory_bytes: IntGauge,
     pub memory_segment_bytes: IntGauge,
+    pub memory_body_bytes: IntGauge,
     pub memory_max_bytes: IntGauge,
     pub memory_entries: IntGauge,
     pub memory_evictions: IntCounter,
@@ -140,6 +141,8 @@ impl Metrics {
                 &["queue"],
             )?,
             memory_bytes: new.gauge("memory_bytes", "Memory used by entries.")?,
+            memory_body_bytes: new
+                .gauge("memory_body_bytes", "Memory used by all bodies beside the entries, segments included.")?,
             memory_segment_bytes: new.gauge("memory_segment_bytes", "Memory used by the segments of large bodies.")?,
             memory_max_bytes: new.gauge("memory_max_bytes", "The memory that entries may use.")?,
             memory_entries: new.gauge("memory_entries", "Entries in memory.")?,

@@ -8,6 +8,7 @@ mod http2;
 mod listener;
 mod masking;
 mod notifications;
+mod outgoing;
 mod port;
 mod reload;
 mod send;

@@ -44,6 +44,7 @@ pub fn metrics(proxy: &Proxy) -> Response<Body> {
     let (size, entries) = cache.memory.usage();
     METRICS.memory_bytes.set(size as i64);
     METRICS.memory_segment_bytes.set(cache.memory.segments.bytes() as i64);
+    METRICS.memory_body_bytes.set(crate::bodies::used() as i64);
     METRICS.memory_entries.set(entries as i64);
     METRICS.tasks.set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64);
     METRICS.members.set(cache.redis.as_ref().map_or(1, |fleet| fleet.size().into()));

@@ -10,14 +10,13 @@ use super::downloads::{Downloads, Located};
 use super::live_config::LiveConfig;
 use super::mailbox::Mailbox;
 use super::releases::Releases;
-use super::shared_body::BufferBudget;
 use super::shared_tasks::SharedTasks;
 use super::windows::SlidingWindows;
-use crate::clock;
 use crate::fleet::Fleet;
 use crate::machine::{Context, Flights, SegmentError};
 use crate::memory::Memory;
-use crate::policy::SegmentId;
+use crate::policy::{Entry, Id, SegmentId};
+use crate::{bodies, clock};
 
 pub struct Cache {
     /// A reload replaces it whole.
@@ -32,18 +31,19 @@ pub struct Cache {
     pub windows: SlidingWindows,
     pub(super) flights: Flights<Arc<Mailbox>>,
     pub(super) releases: Releases,
+    /// Entries that are being put in their other coding, by id and version.
+    pub recodings: SharedTasks<(Id, u64), Option<Arc<Entry>>>,
     pub(super) downloads: Downloads,
     /// The searches for segments that this node lacks, each with the checksum that its segment must continue.
     pub(super) segment_loads: SharedTasks<(SegmentId, Option<u32>), Result<Located, SegmentError>>,
-    pub(super) buffers: Arc<BufferBudget>,
 }
 
 impl Cache {
     pub fn new(live: LiveConfig, redis: Option<Fleet>) -> Cache {
         let redis = redis.map(Arc::new);
+        bodies::set_limit(live.config.max_memory);
         Cache {
             memory: Memory::new(live.config.max_memory),
-            buffers: BufferBudget::new(live.config.max_memory / 2),
             live: ArcSwap::from_pointee(live),
             windows: SlidingWindows::new(redis.clone()),
             redis,
@@ -51,6 +51,7 @@ impl Cache {
             passes: TaskTracker::new(),
             flights: Flights::default(),
             releases: Releases::default(),
+            recodings: SharedTasks::default(),
             downloads: Downloads::default(),
             segment_loads: SharedTasks::default(),
         }

@@ -22,17 +22,17 @@ use super::mailbox::{Attachments, Delivery, Mailbox, Receipt};
 use super::rate_limits;
 use super::receive::{self, BodyReceiver};
 use super::segmented::{self, SegmentReader, SegmentSource};
+use crate::bodies;
 use crate::body::Body;
 use crate::events::{self, Kind};
 use crate::fleet::{Fleet, Lease};
 use crate::machine::{
     Admission, BodyEvent, Denial, FailureKind, Fill, FillCommand, FillEvent, FillRequest, FillStep, Flight, Joined,
-    LEASE_POLLED_EVERY, LEASE_RENEWED_EVERY, LeaseEnd, Lookup, LookupReply, Notice, Outcome, Overloaded, StoredEntry,
-    Unavailable,
+    LEASE_POLLED_EVERY, LEASE_RENEWED_EVERY, LeaseEnd, Lookup, LookupReply, Notice, Outcome, Overloaded, Unavailable,
 };
 use crate::metrics::METRICS;
 use crate::origin;
-use crate::policy::{Entry, EntryBody, Position, Request};
+use crate::policy::{Entry, EntryBody, Position, Refusal, Request};
 
 /// Joins the flight for the request's id, or starts a fill and leads it.
 /// `previous` is the copy that the request could use if it were fresh.
@@ -91,9 +91,10 @@ impl Driver {
             let FillStep { notices, command } = self.fill.handle(event, self.cache.context());
             debug!(command = <&str>::from(&command), "next step of the fill");
             if matches!(command, FillCommand::Commit { .. } | FillCommand::Release { .. } | FillCommand::Stop) {
-                (self.permit, renewal) = (None, None);
+                self.permit = None;
             }
             if matches!(command, FillCommand::Release { .. }) {
+                renewal = None;
                 self.cache.releases.begin(self.fill.request().id);
             }
             for notice in notices {
@@ -130,7 +131,7 @@ impl Driver {
                 Box::pin(self.send(request, body, ends_with_leader)).await
             }
             FillCommand::Buffer(response) => {
-                FillEvent::Buffered(Box::pin(receive::buffer(response, &self.cache.buffers, &self.route)).await)
+                FillEvent::Buffered(Box::pin(receive::buffer(response, &self.route)).await)
             }
             FillCommand::Receive { body, limit } => FillEvent::Body(self.receive(body, limit).await),
             FillCommand::Download { head, body, indexes } => {
@@ -207,10 +208,7 @@ impl Driver {
         let new_lease = || (fleet.clone(), fleet.entries.lease(read.request.target(), read.key, *id));
         let (_, lease) = self.lease.get_or_insert_with(new_lease);
         self.lease_ended = Some(fleet.entries.ending(lease));
-        let mut reply = fleet.entries.look_up(lease, &lookup).await?;
-        if let LookupReply::Entry(StoredEntry { entry: Some((entry, _)), .. }) = &mut reply {
-            entry.body = cache.memory.home_for(entry.body.clone());
-        }
+        let reply = fleet.entries.look_up(lease, &lookup).await?;
         debug!(reply = <&str>::from(&reply), "Redis answered");
         Ok(reply)
     }
@@ -277,8 +275,11 @@ impl Driver {
 
     async fn receive(&mut self, body: Body, limit: usize) -> BodyEvent {
         match body {
-            Body::Whole(body) if body.len() <= limit => self.completed(body.into()),
-            body => match BodyReceiver::new(body, limit, &self.cache.buffers, &self.route) {
+            Body::Whole(body) if body.len() <= limit => {
+                let body = bodies::keep_without_blocking(body).await;
+                self.completed(body.into())
+            }
+            body => match BodyReceiver::new(body, limit, &self.route).await {
                 Ok(receiver) => {
                     self.receiver = Some(receiver);
                     self.keep_receiving().await
@@ -301,12 +302,15 @@ impl Driver {
     }
 
     async fn download(&mut self, head: &Arc<Entry>, body: Option<Body>, indexes: Range<u32>) -> BodyEvent {
-        match (SegmentSource::new(&self.cache, &self.route, &self.fill.request().read, head), body, &mut self.receiver)
-        {
-            (Some(source), Some(body), _) => drop(segmented::start(&source, body, indexes).await),
+        let Some(room) = segmented::room_for_download().await else {
+            return body.map_or(BodyEvent::Overflow(Refusal::Busy), BodyEvent::NoRoom);
+        };
+        let source = SegmentSource::new(&self.cache, &self.route, &self.fill.request().read, head);
+        match (source, body, &mut self.receiver) {
+            (Some(source), Some(body), _) => drop(segmented::start(&source, body, indexes, room).await),
             (Some(source), None, Some(receiver)) => {
-                let (start, whole) = receiver.give_up_body();
-                let download = segmented::start(&source, whole, indexes).await;
+                let Ok((start, whole)) = receiver.give_up_body() else { return BodyEvent::Broken(FailureKind::Broken) };
+                let download = segmented::start(&source, whole, indexes, room).await;
                 let rest = SegmentReader::after(source, &start, download);
                 receiver.continue_with(start, move || rest.clone().into_body());
             }
@@ -317,10 +321,10 @@ impl Driver {
 
     fn completed(&self, body: EntryBody) -> BodyEvent {
         let is_superseded = self.cache.live.load().supersedes(&self.route);
-        BodyEvent::Complete { body: self.cache.memory.home_for(body), is_superseded }
+        BodyEvent::Complete { body, is_superseded }
     }
 
-    async fn commit(&mut self, entry: &Entry, stamp: Position) -> bool {
+    async fn commit(&mut self, entry: &Arc<Entry>, stamp: Position) -> bool {
         let Some((fleet, lease)) = &self.lease else { return false };
         let is_committed = fleet.entries.commit(lease, entry, stamp).await.unwrap_or(false);
         if is_committed {

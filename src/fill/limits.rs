@@ -108,6 +108,18 @@ impl OriginLimits {
         urgency: Urgency,
         since: Instant,
     ) -> Result<FillPermit, Overloaded> {
+        let place = self.take_place(windows, tasks, urgency, since).await?;
+        self.take_rate(windows, urgency, since).await.map(|()| place)
+    }
+
+    /// Waits for a place, until `queue_wait` after `since`.
+    pub async fn take_place(
+        self: &Arc<Self>,
+        windows: &SlidingWindows,
+        tasks: &TaskTracker,
+        urgency: Urgency,
+        since: Instant,
+    ) -> Result<FillPermit, Overloaded> {
         let place = async {
             let node = match urgency {
                 Urgency::Client => self.node.clone().acquire_owned().await.ok()?,
@@ -125,8 +137,7 @@ impl OriginLimits {
             };
             Some(FillPermit { _node: node, _fleet: fleet, _gauge: Gauged::new(&METRICS.fills) })
         };
-        let place = timeout_at(self.deadline(since), place).await.ok().flatten().ok_or(OVERLOADED)?;
-        self.take_rate(windows, urgency, since).await.map(|()| place)
+        timeout_at(self.deadline(since), place).await.ok().flatten().ok_or(OVERLOADED)
     }
 
     async fn take_fleet_place(

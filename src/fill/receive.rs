@@ -10,7 +10,7 @@ use hyper::body::Body as _;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::live_route::LiveRoute;
-use super::shared_body::{BodyWriter, BufferBudget, SharedBody};
+use super::shared_body::{BodyWriter, SharedBody};
 use crate::body::Body;
 use crate::machine::{BodyEvent, Buffered, FailureKind};
 use crate::origin;
@@ -43,10 +43,12 @@ pub struct BodyReceiver {
 }
 
 impl BodyReceiver {
-    /// Gives the body back if the buffers have no room for its declared length.
-    pub fn new(body: Body, limit: usize, buffers: &Arc<BufferBudget>, route: &LiveRoute) -> Result<BodyReceiver, Body> {
+    /// Gives the body back if its declared length is above `limit`, or the budget has no room for that.
+    pub async fn new(body: Body, limit: usize, route: &LiveRoute) -> Result<BodyReceiver, Body> {
+        let length = body.size_hint().exact();
+        let writer = if length > Some(limit as u64) { None } else { BodyWriter::new(length).await };
+        let Some(writer) = writer else { return Err(body) };
         let (timeout, now) = (route.timeout(), Instant::now());
-        let Some(writer) = BodyWriter::new(buffers, body.size_hint().exact(), limit) else { return Err(body) };
         let (has_reported_slow, overflow) = (false, None);
         Ok(BodyReceiver { writer, body, limit, timeout, arrived: now, last_piece: now, has_reported_slow, overflow })
     }
@@ -61,20 +63,24 @@ impl BodyReceiver {
             let until =
                 if self.has_reported_slow { self.last_piece + self.timeout } else { self.arrived + GATHERS_FOR };
             let frame = if self.body.is_end_stream() { Ok(None) } else { timeout_at(until, self.body.frame()).await };
-            let data = match frame {
+            let mut data = match frame {
                 Ok(Some(Ok(frame))) => frame.into_data().unwrap_or_default(),
                 Ok(Some(Err(error))) => return Err(origin::Error::Broken(error.to_string())),
                 Ok(None) => {
-                    return Ok(BodyEvent::Complete { body: self.writer.take_body().into(), is_superseded: false });
+                    return Ok(BodyEvent::Complete { body: self.writer.take_body()?.into(), is_superseded: false });
                 }
                 Err(_) if std::mem::replace(&mut self.has_reported_slow, true) => return Err(origin::Error::Timeout),
                 Err(_) => return Ok(BodyEvent::Slow),
             };
             self.last_piece = Instant::now();
-            if !self.writer.push(&data) {
-                let is_too_large = self.writer.len() + data.len() > self.limit;
+            let fitting = data.split_to(data.len().min(self.limit - self.writer.len()));
+            if !self.writer.push(&fitting) {
+                self.overflow = Some([fitting, data].concat().into());
+                return Ok(BodyEvent::Overflow(Refusal::Busy));
+            }
+            if !data.is_empty() {
                 self.overflow = Some(data);
-                return Ok(BodyEvent::Overflow(if is_too_large { Refusal::TooLarge } else { Refusal::Busy }));
+                return Ok(BodyEvent::Overflow(Refusal::TooLarge));
             }
             // A body that trickles on must not hold its key for ever.
             if self.last_piece > self.arrived + self.timeout && !self.body.is_end_stream() {
@@ -84,11 +90,10 @@ impl BodyReceiver {
         }
     }
 
-    /// After an overflow, returns the first `limit` bytes, and the whole body from its start.
-    pub fn give_up_body(&mut self) -> (Bytes, Body) {
-        let mut overflow = self.overflow.take().unwrap_or_default();
-        let start = self.writer.take_body_with(&overflow.split_to(overflow.len().min(self.limit - self.writer.len())));
-        (start.clone(), std::mem::take(&mut self.body).after([start, overflow]))
+    /// After an overflow, returns what has been collected, and the whole body from its start.
+    pub fn give_up_body(&mut self) -> Result<(Bytes, Body), origin::Error> {
+        let (start, overflow) = (self.writer.take_body()?, self.overflow.take().unwrap_or_default());
+        Ok((start.clone(), std::mem::take(&mut self.body).after([start, overflow])))
     }
 
     /// Those who read along are to get the rest of `start`, and then a body that `rest` makes for each of them.
@@ -123,9 +128,9 @@ impl BodyReceiver {
 }
 
 /// Reads a whole body while nobody reads along, and looks for GraphQL errors in it.
-pub async fn buffer(response: Response<Body>, buffers: &Arc<BufferBudget>, route: &LiveRoute) -> Buffered {
+pub async fn buffer(response: Response<Body>, route: &LiveRoute) -> Buffered {
     let (head, body) = response.into_parts();
-    let mut receiver = match BodyReceiver::new(body, route.rules().whole_size, buffers, route) {
+    let mut receiver = match BodyReceiver::new(body, route.rules().whole_size, route).await {
         Ok(receiver) => BodyReceiver { has_reported_slow: true, ..receiver },
         Err(body) => return Buffered::TooLong { body, refusal: Refusal::Busy },
     };
@@ -139,8 +144,7 @@ pub async fn buffer(response: Response<Body>, buffers: &Arc<BufferBudget>, route
         Err(origin::Error::Timeout) => Refusal::Stream,
         Ok(_) | Err(_) => return Buffered::Broken,
     };
-    let read_so_far = [receiver.writer.take_body(), receiver.overflow.unwrap_or_default()];
-    Buffered::TooLong { body: receiver.body.after(read_so_far), refusal }
+    receiver.give_up_body().map_or(Buffered::Broken, |(_, body)| Buffered::TooLong { body, refusal })
 }
 
 async fn has_errors(headers: HeaderMap, body: Bytes, limit: usize) -> bool {

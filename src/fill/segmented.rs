@@ -14,7 +14,7 @@ mod reader;
 mod source;
 mod unpack;
 
-pub use download::start;
+pub use download::{room_for_download, start};
 pub use reader::SegmentReader;
 pub use source::SegmentSource;
 pub use unpack::unpacked;

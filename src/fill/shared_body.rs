@@ -1,8 +1,6 @@
 //! A body that several clients read while it arrives.
 
 use std::pin::Pin;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -15,27 +13,18 @@ use parking_lot::Mutex;
 use slab::Slab;
 use tokio::sync::{Notify, SetOnce};
 
+use crate::bodies::BodyBuffer;
 use crate::body::{Body, BoxError};
+use crate::origin;
 use crate::policy::{Entry, EntryBody};
 
-/// Bodies up to this size have a quarter of the budget on top, so that a few long downloads cannot stop their fills.
-const SMALL_BODY: usize = 256 * 1024;
-const PIECE: usize = 64 * 1024;
+/// A reader gets copies of this size until the body is complete.
+const PIECE: usize = 16 * 1024;
+/// How much of a body that is too large to keep waits for its readers, after the part that was collected.
+const RELAYED_AT_ONCE: usize = 32 * 1024;
 /// A body that is too large to keep moves at the pace of its slowest reader.
 /// One that holds up others for this long is cut off.
 const STALL: Duration = Duration::from_secs(2);
-
-/// The bytes that all fills together may buffer.
-pub struct BufferBudget {
-    size: usize,
-    used: AtomicUsize,
-}
-
-impl BufferBudget {
-    pub fn new(size: u64) -> Arc<BufferBudget> {
-        Arc::new(BufferBudget { size: usize::try_from(size).unwrap_or(usize::MAX), used: 0.into() })
-    }
-}
 
 pub struct SharedBody {
     /// What the origin declared.
@@ -54,8 +43,12 @@ struct Continuation {
 
 #[derive(Default)]
 struct Buffer {
-    buffer: BytesMut,
-    /// How much has been dropped from the front of the buffer.
+    /// The body from its first byte, for as long as it may be stored or a reader needs that part.
+    collected: BodyBuffer,
+    /// The latest of what has come after that, if the body is too large to keep.
+    relayed: BytesMut,
+    received: u64,
+    /// Readers that are before this offset have been cut off.
     start: u64,
     end: Option<BodyEnd>,
     readers: Slab<Cursor>,
@@ -79,8 +72,18 @@ impl Buffer {
         self.readers.iter_mut().filter_map(|(_, cursor)| cursor.waker.take()).for_each(Waker::wake);
     }
 
-    fn received(&self) -> u64 {
-        self.start + self.buffer.len() as u64
+    fn relayed_from(&self) -> u64 {
+        self.received - self.relayed.len() as u64
+    }
+
+    /// The next piece for a reader at this offset, which is empty if none has arrived.
+    fn piece_at(&self, offset: u64) -> std::io::Result<Bytes> {
+        match offset.checked_sub(self.relayed_from()) {
+            Some(from) => {
+                Ok(Bytes::copy_from_slice(self.relayed[from as usize..].chunks(PIECE).next().unwrap_or_default()))
+            }
+            None => self.collected.read(offset as usize, PIECE),
+        }
     }
 
     /// The offsets of the readers that have not been cut off.
@@ -89,7 +92,10 @@ impl Buffer {
     }
 
     fn drop_until(&mut self, offset: u64) {
-        self.buffer.advance((offset - self.start) as usize);
+        if let Some(passed) = offset.checked_sub(self.relayed_from()) {
+            self.collected = BodyBuffer::default();
+            self.relayed.advance(passed as usize);
+        }
         self.start = offset;
     }
 }
@@ -115,55 +121,30 @@ impl SharedBody {
 /// The fill's end. Dropping it before the body is finished gives every reader an error.
 pub struct BodyWriter {
     pub shared: Arc<SharedBody>,
-    budget: Arc<BufferBudget>,
-    reserved: usize,
-    limit: usize,
 }
 
 impl BodyWriter {
     /// `None` if the budget has no room for the declared length.
-    pub fn new(budget: &Arc<BufferBudget>, length: Option<u64>, limit: usize) -> Option<BodyWriter> {
-        let shared = SharedBody {
-            length,
-            state: Mutex::default(),
-            reader_moved: Notify::new(),
-            stored: SetOnce::new(),
-            continuation: OnceLock::new(),
-        };
-        let mut writer = BodyWriter { shared: Arc::new(shared), budget: budget.clone(), reserved: 0, limit };
-        let length = usize::try_from(length.unwrap_or(0)).ok()?;
-        writer.reserve(length).then(|| writer.shared.state.lock().buffer.reserve(length))?;
-        Some(writer)
-    }
-
-    fn reserve(&mut self, total: usize) -> bool {
-        let more = total.saturating_sub(self.reserved);
-        // However small the memory tier is, a few of the largest entries can be filled at once.
-        let size = self.budget.size.max(self.limit.saturating_mul(8));
-        let size = if total <= SMALL_BODY { size.saturating_add(size / 4) } else { size };
-        let fits = total <= self.limit
-            && self
-                .budget
-                .used
-                .fetch_update(Relaxed, Relaxed, |used| Some(used + more).filter(|&used| used <= size))
-                .is_ok();
-        self.reserved += more * usize::from(fits);
-        fits
+    pub async fn new(length: Option<u64>) -> Option<BodyWriter> {
+        let collected = BodyBuffer::expecting(usize::try_from(length.unwrap_or(0)).ok()?).await?;
+        let state = Mutex::new(Buffer { collected, ..Buffer::default() });
+        let (reader_moved, stored, continuation) = Default::default();
+        Some(BodyWriter { shared: Arc::new(SharedBody { length, state, reader_moved, stored, continuation }) })
     }
 
     pub fn len(&self) -> usize {
-        self.shared.state.lock().buffer.len()
+        self.shared.state.lock().collected.len()
     }
 
-    /// False, with nothing added, if the body would pass its limit or the budget.
-    pub fn push(&mut self, data: &[u8]) -> bool {
-        if !self.reserve(self.len() + data.len()) {
+    /// False, with nothing added, if the budget has no room.
+    pub fn push(&self, data: &[u8]) -> bool {
+        let mut state = self.shared.state.lock();
+        if !state.collected.push(data) {
             return false;
         }
-        let mut state = self.shared.state.lock();
-        state.buffer.extend_from_slice(data);
+        state.received += data.len() as u64;
         // A reader that has all it was promised is done, so the last piece waits until the entry is stored.
-        if Some(state.received()) != self.shared.length {
+        if Some(state.received) != self.shared.length {
             state.wake();
         }
         true
@@ -171,15 +152,9 @@ impl BodyWriter {
 
     /// Takes all that has been pushed. Readers wait from now until [`BodyWriter::finish`], so none sees the end of a
     /// body before its entry is stored.
-    pub fn take_body(&self) -> Bytes {
-        self.take_body_with(&[])
-    }
-
-    /// [`BodyWriter::take_body`], with `more` added to its end.
-    pub fn take_body_with(&self, more: &[u8]) -> Bytes {
-        let mut body = Vec::from(std::mem::take(&mut self.shared.state.lock().buffer));
-        body.extend_from_slice(more);
-        body.into_boxed_slice().into()
+    pub fn take_body(&self) -> Result<Bytes, origin::Error> {
+        let collected = std::mem::take(&mut self.shared.state.lock().collected);
+        collected.finish().map_err(|error| origin::Error::Broken(format!("there is no memory for the body: {error}")))
     }
 
     /// Lets the readers go on in the entry's body.
@@ -208,15 +183,16 @@ impl BodyWriter {
                 let Some(slowest) = state.offsets().min() else {
                     return false;
                 };
-                let others_wait = state.offsets().any(|offset| offset == state.received());
+                let others_wait = state.offsets().any(|offset| offset == state.received);
                 if slowest > state.start || !others_wait {
                     waiting_since = tokio::time::Instant::now();
                 }
                 let next_slowest =
                     state.offsets().filter(|&offset| offset > slowest && waiting_since.elapsed() >= STALL).min();
                 state.drop_until(next_slowest.unwrap_or(slowest));
-                if state.buffer.len() < self.reserved.max(PIECE) {
-                    state.buffer.extend_from_slice(data);
+                if state.relayed.len() < RELAYED_AT_ONCE {
+                    state.relayed.extend_from_slice(data);
+                    state.received += data.len() as u64;
                     state.wake();
                     return true;
                 }
@@ -236,7 +212,6 @@ impl Drop for BodyWriter {
         let mut state = self.shared.state.lock();
         state.end.get_or_insert(BodyEnd::Broken);
         state.wake();
-        self.budget.used.fetch_sub(self.reserved, Relaxed);
     }
 }
 
@@ -265,15 +240,14 @@ impl hyper::body::Body for BodyReader {
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let BodyReader { shared, key, offset } = self.get_mut();
         let mut state = shared.state.lock();
-        let Some(from) = offset.checked_sub(state.start).map(|from| from as usize) else {
+        if *offset < state.start {
             return Poll::Ready(Some(Err("this client fell too far behind the others".into())));
-        };
-        let held_back = state.end.is_none() && Some(state.received()) == shared.length;
+        }
+        let is_held_back = state.end.is_none() && Some(state.received) == shared.length;
+        let arrived = if is_held_back { Bytes::new() } else { state.piece_at(*offset)? };
         let data = match &state.end {
-            Some(BodyEnd::Stored(body)) => body.slice(from..),
-            _ if from < state.buffer.len() && !held_back => {
-                Bytes::copy_from_slice(&state.buffer[from..state.buffer.len().min(from + PIECE)])
-            }
+            Some(BodyEnd::Stored(body)) => body.slice(*offset as usize..),
+            _ if !arrived.is_empty() => arrived,
             Some(BodyEnd::Relayed) => Bytes::new(),
             Some(BodyEnd::Broken) => return Poll::Ready(Some(Err("the origin's body was cut short".into()))),
             None => {

@@ -8,18 +8,19 @@ use std::time::Duration;
 
 use tokio::sync::futures::OwnedNotified;
 
-use super::entry_reply::{LARGEST_INLINE, read_entry};
+use super::entry_reply::read_entry;
 use super::index::EntryIndex;
 use super::keys::Keys;
+use super::large_values::{self, LARGEST_INLINE};
 use super::lease::Lease;
 use super::redis::{CallClass, Link, RedisCall, RedisReply, Result, Script, script};
 use super::replicas::{Replica, ReplicaStore};
 use super::token::random_token;
-use super::uploads::UploadBudget;
-use crate::clock;
+use crate::bodies::Reservation;
 use crate::machine::{LEASE_LASTS, LeaseEnd, Lookup, LookupReply, StoredEntry, Unavailable};
 use crate::policy::stored::{self, Summary};
-use crate::policy::{Entry, Id, Position, Replicas, Selector, Vary};
+use crate::policy::{Entry, EntryBody, Id, Position, Replicas, Selector, Vary};
+use crate::{blocking, clock};
 
 static LOOKUP: Script = script!("lookup");
 static RENEW: Script = script!(when_full "renew");
@@ -28,8 +29,6 @@ static RELEASE: Script = script!(when_full "release");
 static QUERIES: Script = script!("queries");
 static EVICTS: Script = script!(when_full "server", "evicts");
 static RECLAIM: Script = script!("reclaim");
-
-static UPLOADS: UploadBudget = UploadBudget::new();
 
 const MOST_VARIANTS: usize = 128;
 
@@ -128,8 +127,9 @@ impl EntryStore {
         Ok(match (kind.text()?, rest) {
             _ if echo.parse::<Id>()? != *id => return Err(Unavailable),
             ("entry", found) => {
-                let large = || RedisCall::command("GET", &target.prefix).text(target.of(*id, "stale"));
-                LookupReply::Entry(read_entry(&self.link, large, *id, found, asked).await?)
+                let key = || target.of(*id, "stale");
+                let read_large = |size| async move { large_values::read(&self.link, &key(), size).await };
+                LookupReply::Entry(read_entry(read_large, *id, found, asked).await?)
             }
             ("varies", [names]) => LookupReply::Varies(Vary::parse(names.text()?)),
             ("absent", []) => LookupReply::Absent,
@@ -155,12 +155,21 @@ impl EntryStore {
     }
 
     /// Stores the entry and ends the lease. Returns false, and stores nothing, if the lease had been lost.
-    pub async fn commit(&self, lease: &Lease, entry: &Entry, stamp: Position) -> Result<bool> {
+    pub async fn commit(&self, lease: &Lease, entry: &Arc<Entry>, stamp: Position) -> Result<bool> {
         let Lease { target, key, id, token, .. } = lease;
         self.note_query(lease, entry.expires().since(clock::now()) + LEASE_LASTS, CallClass::Normal).await?;
-        let large = entry.size() > LARGEST_INLINE;
-        let _room = if large { Some(UPLOADS.room_for(entry.size()).await?) } else { None };
-        let now = clock::now();
+        let (mut upload, mut pieces) = (None, 0);
+        let (value, rest) = match &entry.body {
+            EntryBody::Whole(body) if body.len() > LARGEST_INLINE => {
+                let (key, entry) = (upload.insert(target.of(*id, &format!("upload:{token}"))), entry.clone());
+                pieces = Box::pin(large_values::upload(&self.link, key, body)).await?;
+                blocking::spawn(move || stored::encode_around_body(&entry, stamp)).await.map_err(|_| Unavailable)?
+            }
+            _ => (stored::encode(entry, stamp), Vec::new()),
+        };
+        // Redis takes as long to join the pieces as a transfer of some of them.
+        let class = if upload.is_some() { CallClass::Bulk(entry.size() / 4) } else { CallClass::Normal };
+        let (_counted, now) = (Reservation::of_used(value.len()), clock::now());
         let keys = [
             target.of(*id, "lease"),
             target.of(entry.id, "stale"),
@@ -169,19 +178,21 @@ impl EntryStore {
             target.of(*key, "variants"),
             target.ids(),
         ];
-        let call = RedisCall::script(&COMMIT, keys)
+        let call = RedisCall::script(&COMMIT, keys.into_iter().chain(upload))
             .text(id)
             .text(token)
             .text(self.keys.channel())
             .text(entry.id)
-            .bytes(stored::encode(entry, stamp))
+            .bytes(value)
             .ms(entry.fresh_until().since(now))
             .ms(entry.expires().since(now).max(Duration::from_millis(1)))
             .text(entry.descriptor().vary)
             .text(MOST_VARIANTS)
             .text(&target.prefix)
             .text(key)
-            .class(if large { CallClass::Bulk(entry.size()) } else { CallClass::Normal });
+            .text(pieces)
+            .bytes(rest)
+            .class(class);
         // No answer to a client depends on the index, so a failure to update it does not fail the commit.
         let (committed, _) = tokio::join!(self.link.send(call), self.index.add(entry, stamp));
         self.finish_lease(committed?).await

@@ -2,18 +2,16 @@
 
 use bytes::Bytes;
 
-use super::redis::{CallClass, Link, RedisCall, RedisReply, Result};
+use super::large_values::LARGEST_INLINE;
+use super::redis::{RedisReply, Result};
 use crate::machine::{StoredEntry, Unavailable};
 use crate::policy::{Id, Time, stored};
+use crate::{blocking, bodies};
 
-/// A script returns values up to this size in its reply. Larger values travel on the bulk connection.
-pub const LARGEST_INLINE: usize = 128 * 1024;
-
-/// `large` makes the call that fetches a value which was too large for the reply. The entry's lifetimes count from
+/// `read_large` gets a value of the given size that was too large for the reply. The entry's lifetimes count from
 /// `asked`, the time at which the script was called.
-pub async fn read_entry(
-    link: &Link,
-    large: impl FnOnce() -> RedisCall,
+pub async fn read_entry<F: Future<Output = Result<Bytes>>>(
+    read_large: impl FnOnce(usize) -> F,
     id: Id,
     found: &[RedisReply],
     asked: Time,
@@ -22,12 +20,28 @@ pub async fn read_entry(
         return Err(Unavailable);
     };
     let (version, size) = (Bytes::copy_from_slice(version.bytes()?), size.int()? as usize);
-    let large = if size > LARGEST_INLINE { Some(link.send(large().class(CallClass::Bulk(size))).await?) } else { None };
-    let value = large.as_ref().unwrap_or(value).bytes().map_or(&[][..], |value| value);
-    let entry = stored::decode(value, id, asked + kept.duration()?)
-        .filter(|(entry, _)| entry.meta.version.to_be_bytes() == *version);
+    let expires = asked + kept.duration()?;
+    let entry = if size > LARGEST_INLINE {
+        let value = Box::pin(read_large(size)).await?;
+        let decode = move || stored::decode_with(&value, id, expires, |body| keep_part(&value, body));
+        blocking::spawn(decode).await.map_err(|_| Unavailable)?
+    } else {
+        // A copy, because the value is a slice of a connection's read buffer.
+        let keep = |body: &[u8]| bodies::keep(Bytes::copy_from_slice(body));
+        stored::decode_with(value.bytes().map_or(&[][..], |value| value), id, expires, keep)
+    };
+    let entry = entry.filter(|(entry, _)| entry.meta.version.to_be_bytes() == *version);
     if let Some((entry, _)) = &entry {
         entry.shorten(asked + fresh.duration()?);
     }
     Ok(StoredEntry { version, entry: entry.map(|(entry, stamp)| (Box::new(entry), stamp)) })
+}
+
+/// A small body is copied, since it would not be counted as holding the whole value.
+fn keep_part(value: &Bytes, body: &[u8]) -> Bytes {
+    if body.len() < bodies::SMALLEST_COUNTED {
+        Bytes::copy_from_slice(body)
+    } else {
+        bodies::keep(value.slice_ref(body))
+    }
 }

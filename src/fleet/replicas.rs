@@ -12,15 +12,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 
-use super::entry_reply::{LARGEST_INLINE, read_entry};
+use super::entry_reply::read_entry;
 use super::hot_entries::HotEntries;
 use super::keys::{Keys, TargetKeys};
+use super::large_values::LARGEST_INLINE;
 use super::lease::Lease;
 use super::redis::{CallClass, Link, RedisCall, RedisReply, Result, Script, script};
 use super::token::random_token;
+use crate::bodies::Reservation;
 use crate::clock;
 use crate::machine::{Lookup, LookupReply, Roster, StoredEntry, Unavailable};
 use crate::policy::stored::Summary;
@@ -106,8 +109,7 @@ impl ReplicaStore {
         let (kind, rest) = reply.split_first().ok_or(Unavailable)?;
         Ok(match (kind.text()?, rest) {
             ("entry", found) => {
-                let large = || RedisCall::command("HGET", &replica).text(&replica).text("value");
-                let stored = read_entry(&self.link, large, lease.id, found, asked).await?;
+                let stored = read_entry(|size| self.read_large(&replica, size), lease.id, found, asked).await?;
                 let StoredEntry { version, entry: Some((entry, _)) } = &stored else { return Ok(None) };
                 // The entry's own master may have lost it. A write to its URL would then not be logged as a purge.
                 if self.link.in_doubt() {
@@ -122,6 +124,13 @@ impl ReplicaStore {
             }
             _ => None,
         })
+    }
+
+    /// A field of a hash cannot be read in pieces.
+    async fn read_large(&self, replica: &str, size: usize) -> Result<Bytes> {
+        let _room = Reservation::take(size).await.ok_or(Unavailable)?;
+        let call = RedisCall::command("HGET", replica).text(replica).text("value").class(CallClass::Bulk(size));
+        Ok(self.link.send(call).await?.bytes().cloned().unwrap_or_default())
     }
 
     /// Remembers how many replicas the origin asked for, unless the route fixes the number.

@@ -9,6 +9,8 @@ pub enum SegmentError {
     Changed,
     #[error("a segment is missing, and cannot be fetched again")]
     Missing,
+    #[error("a segment is missing, and the budget for bodies has no room for it")]
+    NoRoom,
     #[error("a segment is missing, and the origin is at its limit")]
     Overloaded(Overloaded),
     #[error("a segment is missing, and the origin has failed")]

@@ -21,6 +21,7 @@ use tower_service::Service;
 use super::resolver::OriginResolver;
 use crate::body::BoxError;
 use crate::config::{Endpoint, HttpOrigin};
+use crate::paced::poll_read_little;
 
 /// Set once a connection has carried a response. hyper hands it back with each response and error.
 #[derive(Clone, Default)]
@@ -122,7 +123,7 @@ impl Connection for OriginSocket {
 impl AsyncRead for OriginSocket {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let room = buffer.remaining();
-        let read = Pin::new(&mut self.stream).poll_read(cx, buffer);
+        let read = poll_read_little(&mut self.stream, cx, buffer);
         self.read_ended |= read.is_ready() && buffer.remaining() == room;
         read
     }

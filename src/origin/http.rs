@@ -27,6 +27,7 @@ use super::upload::UploadProgress;
 use crate::body::Body;
 use crate::config::{Endpoint, HttpOrigin};
 use crate::names::NameLookup;
+use crate::paced::paced;
 use crate::policy::{Request, fields};
 use crate::tls;
 
@@ -166,6 +167,8 @@ impl Http {
         let mut outbound = self.outbound(request, body, grpc)?;
         let hold = expects.then(|| CONTINUES_AFTER.min(self.settings.timeout / 2));
         let upload = streams.then(|| UploadProgress::watch(&mut outbound, hold));
+        // HTTP/2 has its own flow control.
+        let outbound = if grpc { outbound } else { outbound.map(paced) };
         let stalled = async {
             match &upload {
                 // A gRPC stream may be silent for any time, and has its own deadlines.

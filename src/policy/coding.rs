@@ -79,6 +79,13 @@ pub fn gunzip(packed: &[u8], limit: usize) -> Option<Vec<u8>> {
     (body.len() <= limit).then_some(body)
 }
 
+/// About how much memory [`recode`] takes. A gzip ends with its unpacked length (RFC 1952 §2.3.1).
+pub fn room_to_recode(entry: &Entry) -> usize {
+    let body = entry.body.inline();
+    let unpacked = body.last_chunk().filter(|_| entry.meta.gzip).map_or(0, |length| u32::from_le_bytes(*length));
+    body.len().max(unpacked as usize)
+}
+
 /// The entry in the other coding.
 /// `None` if its gzip is damaged or unpacks to more than `limit`, or if gzip gains nothing.
 pub fn recode(entry: &Entry, limit: usize) -> Option<Entry> {

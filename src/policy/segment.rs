@@ -93,6 +93,11 @@ impl SegmentCursor {
         if self.rest.is_empty() { 0..0 } else { indexes_of(&self.rest) }
     }
 
+    /// Far more than there are, if the body's length is not known.
+    pub fn bytes_left(&self) -> u64 {
+        self.rest.end - self.rest.start
+    }
+
     /// The checksum that the next segment must continue, if the body is not resumable and some of it has been read.
     pub fn checksum(&self) -> Option<u32> {
         self.checksum

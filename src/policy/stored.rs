@@ -1,14 +1,14 @@
 //! How an entry is encoded in Redis.
 //!
 //! ```text
-//! format (1 byte) | version (8 bytes) | postcard(EntryRecord) | postcard(Audience) | CRC-32 of all before (4 bytes)
+//! format (1 byte) | version (8 bytes) | postcard(EntryRecord) | body | postcard(Audience) | CRC-32 (4 bytes)
 //! ```
 //!
 //! Scripts read the version at its fixed place. Times are relative, so that nodes need not agree on a clock.
 //!
-//! A segmented entry has an empty body in its record, and its manifest after the audience.
+//! A segmented entry has an empty body, and its manifest after the audience.
 //!
-//! Format 2 added the audience and the manifest. A node that knows only format 1 stops reading after the record. So the
+//! Format 2 added the audience and the manifest. A node that knows only format 1 stops reading after the body. So the
 //! first byte is still 1 if it is safe for such a node to give the record to any request with its key.
 
 use std::time::Duration;
@@ -40,8 +40,8 @@ struct EntryRecord<'a> {
     fields_at: u32,
     #[serde(with = "serde_bytes")]
     head: &'a [u8],
-    #[serde(with = "serde_bytes")]
-    body: &'a [u8],
+    /// The body follows the record.
+    body_length: usize,
 }
 
 /// What a listing shows of an entry. The tag index holds one for each, with times in Unix milliseconds.
@@ -77,7 +77,8 @@ impl Summary {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        seal(FORMAT_1, self.meta.version, self, self.descriptor.len())
+        let (start, end) = seal(FORMAT_1, self.meta.version, self, &[], Vec::new());
+        [start, end].concat()
     }
 
     pub fn decode(value: &[u8]) -> Option<Summary> {
@@ -85,13 +86,16 @@ impl Summary {
     }
 }
 
-fn seal(format: u8, version: u64, value: &impl Serialize, size: usize) -> Vec<u8> {
-    let mut sealed = Vec::with_capacity(size + 160);
-    sealed.push(format);
-    sealed.extend(version.to_be_bytes());
-    sealed = append(sealed, value);
-    sealed.extend(crc32fast::hash(&sealed).to_be_bytes());
-    sealed
+/// Returns what comes before `body` and what comes after it. The latter is `end` and the checksum of everything.
+fn seal(format: u8, version: u64, record: &impl Serialize, body: &[u8], mut end: Vec<u8>) -> (Vec<u8>, Vec<u8>) {
+    let mut start = Vec::with_capacity(512);
+    start.push(format);
+    start.extend(version.to_be_bytes());
+    start = append(start, record);
+    let mut checksum = crc32fast::Hasher::new();
+    [&start, body, &end].into_iter().for_each(|part| checksum.update(part));
+    end.extend(checksum.finalize().to_be_bytes());
+    (start, end)
 }
 
 fn unseal(value: &[u8]) -> Option<&[u8]> {
@@ -103,6 +107,12 @@ fn unseal(value: &[u8]) -> Option<&[u8]> {
 
 /// `stamp` is how far the purge log had been applied before the fetch began.
 pub fn encode(entry: &Entry, stamp: Position) -> Vec<u8> {
+    let (start, end) = encode_around_body(entry, stamp);
+    [&start, entry.body.inline(), &end].concat()
+}
+
+/// The parts of [`encode`] that come before the body and after it.
+pub fn encode_around_body(entry: &Entry, stamp: Position) -> (Vec<u8>, Vec<u8>) {
     let (lifetimes, (descriptor, fields)) = (entry.lifetimes(), entry.head());
     let ms = |span: Duration| span.as_millis() as u64;
     let record = EntryRecord {
@@ -116,26 +126,37 @@ pub fn encode(entry: &Entry, stamp: Position) -> Vec<u8> {
         lead_ms: ms(lifetimes.lead),
         fields_at: descriptor.len() as u32,
         head: &[descriptor, fields].concat(),
-        body: entry.body.inline(),
+        body_length: entry.body.inline().len(),
     };
-    let (version, audience) = (entry.meta.version, entry.audience());
-    match (audience.scope, entry.body.manifest()) {
-        (_, Some(manifest)) => seal(FORMAT_2, version, &(record, audience, manifest), entry.size()),
-        (Scope::Unrecorded, None) => seal(FORMAT_1, version, &record, entry.size()),
-        _ => seal(if audience.is_narrow() { FORMAT_2 } else { FORMAT_1 }, version, &(record, audience), entry.size()),
-    }
+    let audience = entry.audience();
+    let (format, end) = match (audience.scope, entry.body.manifest()) {
+        (_, Some(manifest)) => (FORMAT_2, append(Vec::new(), &(audience, manifest))),
+        (Scope::Unrecorded, None) => (FORMAT_1, Vec::new()),
+        _ => (if audience.is_narrow() { FORMAT_2 } else { FORMAT_1 }, append(Vec::new(), &audience)),
+    };
+    seal(format, entry.meta.version, &record, entry.body.inline(), end)
 }
 
 /// Reads the value of a key that expires at `expires`. Anything unknown, damaged or stored under another id is `None`.
 pub fn decode(value: &[u8], id: Id, expires: Time) -> Option<(Entry, Position)> {
+    decode_with(value, id, expires, Bytes::copy_from_slice)
+}
+
+/// [`decode`], where `keep` makes the entry's body from its part of the value.
+pub fn decode_with(
+    value: &[u8],
+    id: Id,
+    expires: Time,
+    keep: impl FnOnce(&[u8]) -> Bytes,
+) -> Option<(Entry, Position)> {
     let (record, rest) = postcard::take_from_bytes::<EntryRecord>(unseal(value)?).ok()?;
+    let (body, rest) = rest.split_at_checked(record.body_length)?;
     let (audience, rest) = match rest {
         [] => (Audience { asset: false, scope: Scope::Unrecorded }, rest),
         _ => postcard::take_from_bytes(rest).ok()?,
     };
     let body = match rest {
-        // A copy, because the value is a slice of a connection's read buffer.
-        [] => Bytes::copy_from_slice(record.body).into(),
+        [] => keep(body).into(),
         _ => EntryBody::Segmented(postcard::from_bytes(rest).ok()?),
     };
     let head = record.head.split_at_checked(record.fields_at as usize)?;

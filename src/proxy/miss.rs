@@ -5,6 +5,7 @@ use std::sync::Arc;
 use http::header::{self, HeaderMap};
 use http::{Method, StatusCode};
 use hyper::body::Body as _;
+use tokio::time::Instant;
 use tracing::debug;
 
 use super::exchange::Exchange;
@@ -12,9 +13,10 @@ use super::hit::{self, Coding, Hit};
 use super::pass;
 use super::respond::Shape;
 use super::status::{Rejection, Reply, Status};
+use crate::bodies::Reservation;
 use crate::clock;
 use crate::fill::segmented::{self, SegmentReader, SegmentSource};
-use crate::fill::{self, Attachments};
+use crate::fill::{self, Attachments, Urgency};
 use crate::machine::{Failure, Forward, Purpose, Resolution, SegmentError, Tier, Waiter};
 use crate::memory::MemoryLookup;
 use crate::metrics::Served;
@@ -89,7 +91,7 @@ impl Miss<'_> {
             Resolution::MustNotFill => Box::pin(self.without_filling()).await,
             Resolution::Pass(detail) => Ok(self.pass(detail).await),
             Resolution::OwnResponse(refusal) => Ok(self.pass(refusal.into()).await),
-            Resolution::GaveUp => Ok(self.pass(Refusal::Busy.into()).await),
+            Resolution::GaveUp => Ok(self.pass_in_turn(Refusal::Busy.into()).await),
         }
     }
 
@@ -99,7 +101,8 @@ impl Miss<'_> {
 
     async fn without_segment(&self, error: SegmentError) -> Reply {
         match error {
-            SegmentError::Changed | SegmentError::Missing => self.pass("segment").await,
+            SegmentError::Changed | SegmentError::Missing => self.pass_in_turn("segment").await,
+            SegmentError::NoRoom => self.pass_in_turn(Refusal::Busy.into()).await,
             SegmentError::Overloaded(overloaded) => Reply::rejected(Rejection::Overloaded(overloaded.retry_after)),
             SegmentError::Failed(failure) => self.failed(failure),
         }
@@ -115,7 +118,7 @@ impl Miss<'_> {
         };
         let body = Box::pin(SegmentReader::open(source, part)).await?;
         let mut reply = respond(shape);
-        *reply.response.body_mut() = if sent.meta.gzip == entry.meta.gzip { body } else { segmented::unpacked(body) };
+        *reply.response.body_mut() = if sent.meta.gzip == entry.meta.gzip { body } else { segmented::unpacked(body)? };
         Ok(reply)
     }
 
@@ -128,18 +131,27 @@ impl Miss<'_> {
             Coding::Other(other) => Some(other),
             Coding::Unreadable => None,
             Coding::NotMade if must_unpack || may_compress => {
-                let (cache, stored, limit) = (cache.clone(), entry.clone(), self.exchange.route.rules().whole_size);
-                let other = crate::blocking::spawn(move || cache.memory.recode(&stored, limit)).await;
-                other.ok().flatten().or_else(|| (!must_unpack).then(|| entry.clone()))
+                Box::pin(self.recode(entry)).await.or_else(|| (!must_unpack).then(|| entry.clone()))
             }
             Coding::AsStored | Coding::NotMade => Some(entry.clone()),
         }
     }
 
+    async fn recode(&self, entry: &Arc<Entry>) -> Option<Arc<Entry>> {
+        let (cache, entry, limit) =
+            (self.exchange.proxy.cache.clone(), entry.clone(), self.exchange.route.rules().whole_size);
+        let entry_version = (entry.id, entry.meta.version);
+        let work = move || async move {
+            let _room = Reservation::take(coding::room_to_recode(&entry).min(limit)).await?;
+            crate::blocking::spawn(move || cache.memory.recode(&entry, limit)).await.ok()?
+        };
+        self.exchange.proxy.cache.recodings.run(entry_version, work).await?
+    }
+
     async fn serve(&self, entry: &Arc<Entry>, tier: Tier, failure: Option<StatusCode>) -> Attempted {
         // What comes from Redis may not stay in memory, and would then be compressed anew for every client.
         let Some(sent) = self.in_clients_coding(entry, tier == Tier::Memory).await else {
-            return Ok(self.pass("coding").await);
+            return Ok(self.pass_in_turn("coding").await);
         };
         let (hit, memory) = (Hit { entry, sent: &sent, tier, failure }, &self.exchange.proxy.cache.memory);
         self.with_segments(entry, &sent, |shape| hit.respond(shape, &mut HeaderMap::new(), memory, clock::now())).await
@@ -148,7 +160,7 @@ impl Miss<'_> {
     async fn serve_fetched(&self, entry: &Arc<Entry>, fetcher: Fetcher) -> Attempted {
         match self.in_clients_coding(entry, false).await {
             Some(sent) => self.with_segments(entry, &sent, |shape| self.fetched_reply(&sent, shape, fetcher)).await,
-            None => Ok(self.pass("coding").await),
+            None => Ok(self.pass_in_turn("coding").await),
         }
     }
 
@@ -168,7 +180,7 @@ impl Miss<'_> {
 
     /// Answers from a body that is still arriving.
     async fn read_along(&self, head: &Arc<Entry>, fetcher: Fetcher, attachments: Attachments) -> Attempted {
-        let Some(body) = attachments.body else { return Ok(self.pass(Refusal::Busy.into()).await) };
+        let Some(body) = attachments.body else { return Ok(self.pass_in_turn(Refusal::Busy.into()).await) };
         let (request, shape) = (&self.read.request, Shape::of(head, self.read));
         let needs_whole = coding::needs_decoding(head, &request.headers)
             || (self.read.flags.ranged && request.method == Method::GET && shape != Shape::Unmodified);
@@ -176,7 +188,7 @@ impl Miss<'_> {
             return match body.entry().await {
                 Some(entry) => self.serve_fetched(&entry, fetcher).await,
                 // Another fill would come to the same end, if the origin ignores ranges.
-                None => Ok(self.pass(Refusal::TooLarge.into()).await),
+                None => Ok(self.pass_in_turn(Refusal::TooLarge.into()).await),
             };
         };
         let mut reply = self.fetched_reply(head, shape.clone(), fetcher);
@@ -198,6 +210,15 @@ impl Miss<'_> {
             Some(entry) => self.serve(&entry, Tier::Redis, None).await,
             None if self.read.flags.only_if_cached => Ok(Reply::rejected(Rejection::OnlyIfCached)),
             None => Ok(self.pass("request-no-store").await),
+        }
+    }
+
+    /// For a read that the cache should have answered. It has come with a herd, so it needs a place like a fill.
+    async fn pass_in_turn(&self, detail: &'static str) -> Reply {
+        let (cache, limits) = (&self.exchange.proxy.cache, &self.exchange.route.limits);
+        match Box::pin(limits.take_place(&cache.windows, &cache.tasks, Urgency::Client, Instant::now())).await {
+            Ok(_place) => self.pass(detail).await,
+            Err(overloaded) => Reply::rejected(Rejection::Overloaded(overloaded.retry_after)),
         }
     }
 

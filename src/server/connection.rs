@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::task::AtomicWaker;
 
 use super::handoff::Handoff;
+use super::outgoing::Outgoing;
 
 /// How often the watchdog looks at each connection.
 pub const TICK: Duration = Duration::from_secs(1);
@@ -55,6 +56,7 @@ pub struct ClientConnection {
     /// The number, counted from 1, of the first request whose length is ambiguous. Otherwise 0.
     pub first_ambiguous: AtomicU64,
     pub handoff: Handoff,
+    pub outgoing: Outgoing,
     pub waker: AtomicWaker,
 }
 

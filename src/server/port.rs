@@ -46,12 +46,18 @@ impl Port {
         let (mut http1, mut http2) = (http1::Builder::new(), http2::Builder::new(EagerExecutor));
         http1.header_read_timeout(None).max_buf_size(256 * 1024).max_header_size(LARGEST_HEAD);
         http2.timer(TokioTimer::new()).max_header_list_size(LARGEST_HEAD as u32).max_concurrent_streams(MOST_STREAMS);
+        // Otherwise each stream would queue up to 400 KiB for a client that is slow.
+        http2.max_send_buf_size(16 * 1024);
         http2.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(MOST_STREAMS * STREAM_WINDOW);
         Arc::new(Port { handler: handler.into(), http1, http2, watchdog: Watchdog::default() })
     }
 
     pub async fn watch(self: Arc<Port>) {
-        self.watchdog.run().await;
+        let excess = || match &*self.handler {
+            PortHandler::Proxy { proxy, .. } => proxy.cache.memory.excess(),
+            PortHandler::Admin(_) => 0,
+        };
+        self.watchdog.run(excess).await;
     }
 
     /// Accepts connections until `stop`. It then also serves those that are waiting in the kernel's backlog.

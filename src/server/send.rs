@@ -11,7 +11,7 @@ use tokio::io::Interest;
 use tokio_util::either::Either;
 
 use super::listener::ClientStream;
-use crate::pages;
+use crate::bodies;
 
 #[cfg(target_os = "linux")]
 const MORE_FOLLOWS: SendFlags = SendFlags::MORE;
@@ -44,7 +44,7 @@ pub fn poll_send(
 }
 
 /// Small responses are joined and written with `send`, which costs the kernel less than `sendmsg` or `writev`. A large
-/// body in a [memory file](pages) is written with `sendfile`.
+/// body in a [memory file](bodies) is written with `sendfile`.
 fn send(socket: &SockRef, slices: &[IoSlice<'_>], closing: bool) -> io::Result<usize> {
     let flags = if closing { MORE_FOLLOWS } else { SendFlags::empty() };
     if slices.iter().map(|slice| slice.len()).sum::<usize>() <= LARGEST_JOINED {
@@ -54,9 +54,9 @@ fn send(socket: &SockRef, slices: &[IoSlice<'_>], closing: bool) -> io::Result<u
             Ok(rustix::net::send(&**socket, joined, flags)?)
         });
     }
-    let mut large = slices.iter().enumerate().filter(|(_, slice)| slice.len() >= pages::SMALLEST);
-    match large.find_map(|(index, slice)| Some((index, pages::file_of(slice)?))) {
-        Some((0, (file, offset))) => socket.sendfile(&*file, offset, NonZeroUsize::new(slices[0].len())),
+    let mut large = slices.iter().enumerate().filter(|(_, slice)| slice.len() >= bodies::SMALLEST_COUNTED);
+    match large.find_map(|(index, slice)| Some((index, bodies::file_of(slice)?))) {
+        Some((0, (file, offset))) => socket.sendfile(&file.0, offset, NonZeroUsize::new(slices[0].len())),
         Some((index, _)) => socket.send_vectored_with_flags(&slices[..index], MORE_FOLLOWS.bits() as i32),
         None => socket.send_vectored_with_flags(slices, flags.bits() as i32),
     }

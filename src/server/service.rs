@@ -19,6 +19,7 @@ use hyper::service::Service;
 use super::connection::{BusyGuard, ClientConnection, CloseMode};
 use super::handler::PortHandler;
 use crate::body::{Body, BoxError};
+use crate::paced::paced;
 use crate::policy::{Malformed, fields};
 use crate::proxy::{self, Handled, Rejection};
 
@@ -71,6 +72,7 @@ impl Service<Request<Incoming>> for ConnectionService {
                 self.client.handoff.answer_now(number);
                 // An HTTP/1.0 request with a `Connection` header may be asking to keep the connection open.
                 self.client.closing.store(asks_close || (is_last && !has_connection), Relaxed);
+                let response = response.map(|body| self.client.outgoing.follow(body));
                 Either::Left(ready(Ok(finish_response(response, self.client.close_mode(), None))))
             }
             Handled::Later(response) => {
@@ -93,13 +95,16 @@ impl Future for PendingResponse {
     type Output = Result<Response<GuardedBody>, Infallible>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let response = std::task::ready!(self.response.poll_unpin(cx));
+        let mut response = std::task::ready!(self.response.poll_unpin(cx));
         let busy = self.busy.take();
         if let Some(BusyGuard(client)) = &busy {
             client.switched.fetch_or(response.status() == StatusCode::SWITCHING_PROTOCOLS, Relaxed);
             client.handoff.answer_later(self.number);
             let unframed = self.version == Version::HTTP_10 && response.body().size_hint().exact().is_none();
             client.unframed.store(unframed, Relaxed);
+            let body = client.outgoing.follow(std::mem::take(response.body_mut()));
+            // HTTP/2 has its own flow control.
+            *response.body_mut() = if self.version == Version::HTTP_2 { body } else { paced(body) };
         }
         Poll::Ready(Ok(finish_response(
             response,

@@ -14,6 +14,7 @@ use super::connection::ClientConnection;
 use super::listener::ClientStream;
 use super::masking::Masking;
 use super::send::poll_send;
+use crate::paced::poll_read_little;
 
 pub struct ClientSocket {
     stream: ClientStream,
@@ -51,7 +52,7 @@ impl ClientSocket {
     fn poll_read_requests(&mut self, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         if self.unread.is_empty() {
-            ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+            ready!(poll_read_little(&mut self.stream, cx, buffer))?;
             let read = &mut buffer.filled_mut()[before..];
             // The end of the stream is hidden from hyper, which would drop the response. The client may have closed
             // only its sending side (RFC 9112 §9.6).

@@ -67,7 +67,7 @@ fn node_stays_in_the_fleet_when_redis_closes_idle_connections() {
     assert_eq!([times_joined(&fleet[0]), times_joined(&fleet[1])], [1, 1]);
 }
 
-/// A node whose buffers for large bodies are all taken by downloads of `/slow`, which go on until the gate opens.
+/// A node whose budget for large bodies is all taken by downloads of `/slow` that never end.
 struct FullBuffers {
     origin: Origin,
     node: Node,
@@ -75,19 +75,21 @@ struct FullBuffers {
 }
 
 impl FullBuffers {
-    const CONFIG: &str = "{memory: {max_size: 8MiB}, limits: {entry_size: 1MiB, node_fills: 9}}";
+    /// That much memory has the smallest budget, of which large bodies may take 32 MiB.
+    const CONFIG: &str = "{memory: {max_size: 8MiB}, limits: {node_fills: 9}}";
 
-    /// `before` runs while the buffers are still free.
+    /// `before` runs while the budget is still free.
     fn start(answer: impl Fn(&Call) -> Reply + Send + Sync + 'static, before: impl FnOnce(&Node)) -> FullBuffers {
         let never = Gate::closed();
         let origin = Origin::start(move |call| match call.target.starts_with("/slow") {
-            true => Reply::ok().cache("max-age=600").chunk(vec![b'x'; MIB]).pause(never).chunk("end"),
+            true => Reply::ok().cache("max-age=600").header("Content-Length", 4 * MIB).chunk("x").pause(never),
             false => answer(call),
         });
         let node = Node::start(&origin, FullBuffers::CONFIG);
         before(&node);
         let mut downloads: Vec<_> = (0..8).map(|id| node.begin(&format!("/slow/{id}"))).collect();
-        downloads.iter_mut().for_each(|download| drop(download.stream().read(MIB)));
+        downloads.iter_mut().for_each(|download| drop(download.stream().read(1)));
+        assert_eq!(node.metric("memory_body_bytes"), (32 * MIB) as f64);
         FullBuffers { origin, node, _downloads: downloads }
     }
 }
@@ -128,4 +130,54 @@ fn herd_that_finds_no_buffers_reaches_the_origin_under_its_limit() {
     assert_eq!((origin.calls("/large"), node.metric("fills_in_flight")), (2, 9.0));
     others.open();
     assert!(finish_all(herd).iter().all(|answer| answer.body.len() == MIB));
+}
+
+#[test]
+fn segmented_body_passes_through_when_the_budget_is_full() {
+    let body = Bytes::from(vec![b'x'; 9 * MIB]);
+    let full = FullBuffers::start(move |_| Reply::ok().cache("max-age=600").body(body.clone()), |_| ());
+    let answer = full.node.get("/export");
+    assert_eq!((answer.body.len(), answer.detail()), (9 * MIB, Some("busy")));
+}
+
+#[test]
+fn popular_large_page_gets_into_a_memory_that_is_full_of_small_ones_in_use() {
+    let origin = Origin::start(|call| {
+        Reply::ok().cache("max-age=600").body(vec![b'x'; if call.target == "/large" { 100_000 } else { 2048 }])
+    });
+    let node = Node::start(&origin, "memory: {max_size: 1MiB}");
+    let mut client = node.connect();
+    for id in (0..3).flat_map(|_| 0..400) {
+        client.get(&format!("/small/{id}"));
+    }
+    (0..20).for_each(|_| drop(client.get("/large")));
+    assert!(origin.calls("/large") <= 3, "{} fetches", origin.calls("/large"));
+}
+
+#[test]
+fn clients_that_hold_dropped_bodies_are_cut_only_when_memory_is_needed() {
+    let [large, small] = [8 * MIB, 24 * 1024].map(|size| Bytes::from(vec![b'x'; size]));
+    let origin = Origin::start(move |call| {
+        Reply::ok().cache("max-age=600").body(if call.target.starts_with("/large") { &large } else { &small }.clone())
+    });
+    let node = Node::start(&origin, "memory: {max_size: 64MiB}");
+    let stall_on = |id| {
+        let mut client = node.connect();
+        client.get(&format!("/large/{id}"));
+        client.begin(&node.request("GET", &format!("/large/{id}")));
+        assert!(client.stream().response.is_hit());
+        client
+    };
+    let _stalled: Vec<_> = (0..7).map(stall_on).collect();
+    node.admin_post("/purge", serde_json::json!({"everything": true}));
+    eventually("the bodies are counted apart", || node.metric("memory_body_bytes") == (56 * MIB) as f64);
+    assert!(!node.admin_get("/events").text().contains("slow clients"));
+
+    let mut client = node.connect();
+    for id in 0..2400 {
+        assert_eq!(client.get(&format!("/small/{id}")).status, 200);
+    }
+    let total = || node.metric("memory_body_bytes") + node.metric("memory_bytes");
+    eventually("all is within 64 MiB and the budget of 36 MiB", || total() <= (100 * MIB) as f64);
+    assert!(node.admin_get("/events").text().contains("slow clients") && node.metric("memory_body_bytes") > 0.0);
 }

@@ -144,7 +144,7 @@ impl Sides<'_> {
                 .map(|knows| format!("knows {knows}")),
             1..3 => [entries.renew(lease).await.unwrap(), model.renew(claim, now)].map(|it| format!("renew {it}")),
             3 => {
-                let entry = holder.entry();
+                let entry = holder.entry().into();
                 let real = entries.commit(lease, &entry, stamp).await.unwrap();
                 [real, model.commit(claim, Upload::new(&entry, stamp, 0), now)].map(|it| format!("commit {it}"))
             }

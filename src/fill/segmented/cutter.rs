@@ -8,8 +8,8 @@ use http_body_util::BodyExt;
 use tokio::time::timeout;
 
 use crate::body::Body;
-use crate::origin;
 use crate::policy::{Manifest, SEGMENT_SIZE, Segment, bytes_of};
+use crate::{bodies, origin};
 
 pub struct Cutter {
     body: Body,
@@ -27,6 +27,11 @@ impl Cutter {
     /// `body` starts with the first of these segments.
     pub fn new(body: Body, manifest: Manifest, indexes: Range<u32>, longest_pause: Duration) -> Cutter {
         Cutter { body, manifest, indexes, surplus: Bytes::new(), checksum: 0, longest_pause }
+    }
+
+    /// All that follows the segments that have been read.
+    pub fn into_rest(self) -> Body {
+        self.body.after([self.surplus])
     }
 
     /// Reads the first of [`Cutter::indexes`], which must not be empty.
@@ -47,7 +52,7 @@ impl Cutter {
             }
         }
         self.indexes.start = if data.len() < SEGMENT_SIZE { self.indexes.end } else { self.indexes.start + 1 };
-        let segment = Segment::new(data.into_boxed_slice().into(), self.checksum);
+        let segment = Segment::new(bodies::hold(data.into_boxed_slice().into()), self.checksum);
         self.checksum = if self.manifest.is_resumable { 0 } else { segment.after };
         // A body that is already in memory never waits, and would otherwise hold up the thread.
         tokio::task::yield_now().await;

@@ -10,6 +10,7 @@ use tracing::{Instrument, debug};
 use super::claim::SegmentClaim;
 use super::cutter::Cutter;
 use super::source::SegmentSource;
+use crate::bodies::Reservation;
 use crate::body::Body;
 use crate::fill::downloads::{DownloadState, Subscription};
 use crate::policy::{SEGMENT_SIZE, Segment, bytes_of};
@@ -25,15 +26,21 @@ pub struct Download {
     state: Arc<DownloadState>,
     /// With no reader, it still fetches the segments before this index.
     unasked_until: u32,
+    _room: Reservation,
+}
+
+/// A download holds the segment that is arriving, its copy for Redis, and the two before it.
+pub async fn room_for_download() -> Option<Reservation> {
+    Reservation::take(4 * SEGMENT_SIZE).await
 }
 
 /// Starts the download of a fill's response, whose body consists of the segments with these indexes.
-pub async fn start(source: &SegmentSource, body: Body, indexes: Range<u32>) -> Option<Subscription> {
+pub async fn start(source: &SegmentSource, body: Body, indexes: Range<u32>, room: Reservation) -> Option<Subscription> {
     let (first, claim) = (source.id(indexes.clone().next()?), SegmentClaim::new(source));
     // The claim must be there before other nodes can find the entry.
     claim.take(first).await;
     let cutter = Cutter::new(body, source.manifest, indexes, source.route.timeout());
-    Some(Download::spawn(source.clone(), claim, cutter, worth_keeping(source)))
+    Some(Download::spawn(source.clone(), claim, cutter, worth_keeping(source), room))
 }
 
 /// How many segments to fetch for later readers, as after a refresh. A body that cannot stay is not worth any.
@@ -45,10 +52,18 @@ fn worth_keeping(source: &SegmentSource) -> u32 {
 }
 
 impl Download {
-    pub fn spawn(source: SegmentSource, claim: SegmentClaim, cutter: Cutter, unasked_until: u32) -> Subscription {
+    pub fn spawn(
+        source: SegmentSource,
+        claim: SegmentClaim,
+        cutter: Cutter,
+        unasked_until: u32,
+        room: Reservation,
+    ) -> Subscription {
         let state = source.cache.downloads.register(source.id(cutter.indexes.start));
         let subscription = state.subscribe();
-        tokio::spawn(Box::pin(Download { source, claim, state, unasked_until }.run(cutter)).in_current_span());
+        tokio::spawn(
+            Box::pin(Download { source, claim, state, unasked_until, _room: room }.run(cutter)).in_current_span(),
+        );
         subscription
     }
 

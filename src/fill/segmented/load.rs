@@ -7,7 +7,7 @@ use tracing::debug;
 
 use super::claim::SegmentClaim;
 use super::cutter::Cutter;
-use super::download::Download;
+use super::download::{Download, room_for_download};
 use super::source::SegmentSource;
 use crate::fill::downloads::Located;
 use crate::fill::limits::Urgency;
@@ -15,7 +15,7 @@ use crate::fill::receive::failure_kind;
 use crate::fleet::SegmentLookup;
 use crate::machine::{Failure, LEASE_POLLED_EVERY, SegmentError, SegmentRequest};
 use crate::policy::{Segment, SegmentCursor};
-use crate::{clock, origin};
+use crate::{bodies, clock, origin};
 
 /// One request asks the origin for at most this many segments, since the cache may have later ones.
 const MOST_AT_ONCE: usize = 32;
@@ -23,6 +23,7 @@ const MOST_AT_ONCE: usize = 32;
 /// Looks for the next segment of a reader.
 pub async fn load(source: SegmentSource, cursor: SegmentCursor) -> Result<Located, SegmentError> {
     let (id, claim) = (source.id(cursor.needed().start), SegmentClaim::new(&source));
+    let room = room_for_download().await.ok_or(SegmentError::NoRoom)?;
     let may_fetch = SegmentRequest::is_possible(&cursor);
     let gives_up = Instant::now() + source.route.state.longest_lease_wait;
     while let Some(fleet) = source.fleet().filter(|_| Instant::now() < gives_up) {
@@ -41,7 +42,7 @@ pub async fn load(source: SegmentSource, cursor: SegmentCursor) -> Result<Locate
         never = claim.keep(id, || ()) => match never {},
     };
     match fetched {
-        Ok(cutter) => Ok(Located::Coming(Download::spawn(source, claim, cutter, 0))),
+        Ok(cutter) => Ok(Located::Coming(Download::spawn(source, claim, cutter, 0, room))),
         Err(error) => {
             debug!(index = id.index, "{error}");
             if matches!(error, SegmentError::Changed) {
@@ -54,12 +55,17 @@ pub async fn load(source: SegmentSource, cursor: SegmentCursor) -> Result<Locate
 }
 
 fn keep(source: &SegmentSource, index: u32, segment: Segment) -> Located {
+    let segment = Segment { data: bodies::hold(segment.data), ..segment };
     source.cache.memory.segments.store(source.id(index), segment.clone());
     Located::Here(segment)
 }
 
 /// Asks the origin for these segments, and returns its body at the first of them.
-async fn fetch(source: &SegmentSource, cursor: &SegmentCursor, indexes: Range<u32>) -> Result<Cutter, SegmentError> {
+pub async fn fetch(
+    source: &SegmentSource,
+    cursor: &SegmentCursor,
+    indexes: Range<u32>,
+) -> Result<Cutter, SegmentError> {
     SegmentRequest::is_possible(cursor)?;
     let SegmentSource { cache, route, read, entry, manifest } = source;
     let permit = route.limits.take_permit(&cache.windows, &cache.tasks, Urgency::Client, Instant::now()).await;

@@ -3,11 +3,14 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use futures_util::future::OptionFuture;
 use futures_util::stream::try_unfold;
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use http_body_util::BodyExt;
 
-use super::load::load;
+use super::load::{fetch, load};
 use super::source::SegmentSource;
-use crate::body::Body;
+use crate::body::{Body, BoxError};
 use crate::fill::downloads::{Located, Subscription};
 use crate::machine::SegmentError;
 use crate::policy::{Segment, SegmentCursor};
@@ -36,9 +39,28 @@ impl SegmentReader {
     }
 
     pub fn into_body(self) -> Body {
-        Body::from_stream(try_unfold(self, |mut reader| async move {
-            Ok::<_, SegmentError>(reader.next().await?.map(|data| (data, reader)))
-        }))
+        let step = |mut reader: SegmentReader| async move {
+            Ok::<_, SegmentError>(match reader.next().await {
+                Err(SegmentError::NoRoom) => Some((reader.straight_from_origin().await?, None)),
+                data => data?.map(|data| (data.into(), Some(reader))),
+            })
+        };
+        let parts =
+            try_unfold(Some(self), move |reader| OptionFuture::from(reader.map(step)).map(|it| it.unwrap_or(Ok(None))));
+        Body::from_stream(parts.map_err(BoxError::from).map_ok(Body::into_data_stream).try_flatten())
+    }
+
+    /// All that the client has yet to get, which passes through without being kept.
+    async fn straight_from_origin(&self) -> Result<Body, SegmentError> {
+        let rest = fetch(&self.source, &self.cursor, self.cursor.needed()).await?.into_rest();
+        // The origin sends whole segments, and the client's range may end inside one.
+        let trim = |left: &mut u64, piece: Result<Bytes, BoxError>| {
+            let is_wanted = *left > 0;
+            let piece = piece.map(|piece| piece.slice(..(piece.len() as u64).min(*left) as usize));
+            *left -= piece.as_ref().map_or(0, |piece| piece.len() as u64);
+            std::future::ready(is_wanted.then_some(piece))
+        };
+        Ok(Body::from_stream(rest.into_data_stream().scan(self.cursor.bytes_left(), trim)))
     }
 
     async fn next(&mut self) -> Result<Option<Bytes>, SegmentError> {

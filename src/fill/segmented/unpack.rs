@@ -7,23 +7,30 @@ use flate2::write::MultiGzDecoder;
 use futures_util::stream::try_unfold;
 use http_body_util::BodyExt;
 
+use crate::bodies::Reservation;
 use crate::body::{Body, BoxError};
+use crate::machine::SegmentError;
 
 /// It unpacks about this much at a time, however well the body is compressed.
-const PIECE: usize = 64 * 1024;
+const PIECE: usize = 32 * 1024;
+/// The decoder's own tables and buffers, and the pieces that it has made.
+const MEMORY: usize = 10 * PIECE;
 
 struct Unpacker {
     packed: Body,
     input: Bytes,
     /// `None` after the end.
     decoder: Option<MultiGzDecoder<Vec<u8>>>,
+    _room: Reservation,
 }
 
-pub fn unpacked(packed: Body) -> Body {
-    let unpacker = Unpacker { packed, input: Bytes::new(), decoder: Some(MultiGzDecoder::new(Vec::new())) };
-    Body::from_stream(try_unfold(unpacker, |mut unpacker| async move {
+pub fn unpacked(packed: Body) -> Result<Body, SegmentError> {
+    let room = Reservation::try_take(MEMORY).ok_or(SegmentError::NoRoom)?;
+    let unpacker =
+        Unpacker { packed, input: Bytes::new(), decoder: Some(MultiGzDecoder::new(Vec::new())), _room: room };
+    Ok(Body::from_stream(try_unfold(unpacker, |mut unpacker| async move {
         Ok::<_, BoxError>(unpacker.next().await?.map(|piece| (piece.into(), unpacker)))
-    }))
+    })))
 }
 
 impl Unpacker {

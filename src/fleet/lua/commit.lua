@@ -1,13 +1,26 @@
 -- Stores an entry and ends the lease, if the caller still holds it. Also returns the replicas that must go.
-local lease, stale, fresh, vary, variants, ids = unpack(KEYS)
-local leased_id, token, channel, id, value, fresh_ms, keep_ms, names, most_variants, prefix, key = unpack(ARGV)
+local lease, stale, fresh, vary, variants, ids, upload = unpack(KEYS)
+local leased_id, token, channel, id, value, fresh_ms, keep_ms, names, most_variants, prefix, key, pieces, rest = unpack(ARGV)
 
 local holder, waited = unpack(redis.call('HMGET', lease, 'token', 'waited'))
 if holder ~= token then
   return {0, {}}
 end
 
--- The first write, so that a full server refuses the script before it has changed anything.
+-- A large body has been uploaded in pieces, and belongs between `value` and `rest`.
+if upload then
+  local parts = {value}
+  for index = 1, tonumber(pieces) do
+    parts[index + 1] = redis.call('HGET', upload, index)
+    if not parts[index + 1] then
+      return {0, {}}
+    end
+  end
+  redis.call('UNLINK', upload)
+  value = table.concat(parts) .. rest
+end
+
+-- Otherwise the first write, so that a full server refuses the script before it has changed anything.
 redis.call('SET', stale, value, 'PX', keep_ms)
 if tonumber(fresh_ms) > 0 then
   redis.call('SET', fresh, value:sub(2, 9), 'PX', fresh_ms)

@@ -19,7 +19,7 @@ use crate::config::RedisServer;
 
 /// Calls wait here once this much is under way. Redis would otherwise buffer all the replies, and count them against
 /// its `maxmemory`.
-const MOST_BYTES_IN_FLIGHT: usize = 32 << 20;
+const MOST_BYTES_IN_FLIGHT: usize = 8 << 20;
 /// The longest time that a call waits for those before it.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// The deadline of a call allows for a speed as low as this.

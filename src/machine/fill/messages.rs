@@ -23,8 +23,8 @@ pub struct FillStep {
 /// The one thing that the fill waits for.
 #[derive(strum::IntoStaticStr)]
 pub enum FillCommand {
-    /// Answered by [`FillEvent::LookedUp`]. From a reply of `Leased` until [`FillCommand::Commit`] or
-    /// [`FillCommand::Release`], the driver also keeps renewing the lease.
+    /// Answered by [`FillEvent::LookedUp`]. From a reply of `Leased` until the fill has committed or
+    /// begins to release, the driver also keeps renewing the lease.
     LookUp(Lookup),
     /// Wait for word that another node's lease has ended, but not for long, since that word can be lost.
     /// Answered by [`FillEvent::LeaseMayHaveEnded`].
@@ -41,7 +41,8 @@ pub enum FillCommand {
     /// Go on with that. Answered by [`FillEvent::Body`].
     KeepReceiving,
     /// Start a download that cuts a body into these segments of `head`, and outlives the fill. Without `body`, it is
-    /// the one that has overflowed. Answered at once by [`BodyEvent::Complete`], with the body of `head`.
+    /// the one that has overflowed. Answered by [`BodyEvent::Complete`] with the body of `head`, or by an event that
+    /// says that there is no room.
     Download { head: Arc<Entry>, body: Option<Body>, indexes: Range<u32> },
     /// Store the entry in Redis and end the lease. Answered by [`FillEvent::Committed`].
     Commit { entry: Arc<Entry>, stamp: Position },

@@ -1,0 +1,114 @@
+//! The bytes that bodies may take beside the entries in memory. There is one budget for the process.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicUsize};
+use std::time::Duration;
+
+use tokio::sync::{Mutex, Notify};
+use tokio::time::timeout;
+
+use crate::clock;
+use crate::policy::{LARGEST_WHOLE, SEGMENT_SIZE, Time};
+
+/// However small memory is, there is room for the smallest share of segments and for two of the largest whole bodies.
+const SMALLEST_LIMIT: usize = 9 * LARGEST_WHOLE / 2;
+/// Larger bodies leave this much of the budget free, so that they can never stop the fills of small ones.
+const KEPT_FOR_SMALL: usize = 4 << 20;
+const LARGEST_SMALL: usize = SEGMENT_SIZE;
+/// How long the first in line waits for room. If that is in vain, nobody waits for as long again.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+static LIMIT: AtomicUsize = AtomicUsize::new(SMALLEST_LIMIT);
+static USED: AtomicUsize = AtomicUsize::new(0);
+static FREED: Notify = Notify::const_new();
+static LINE: Mutex<()> = Mutex::const_new(());
+static NO_WAITING_UNTIL: AtomicI64 = AtomicI64::new(0);
+
+/// The budget is a little under half of `max_size`. The rest of that half is for the allocator's own losses.
+pub fn set_limit(max_size: u64) {
+    LIMIT.store(usize::try_from(max_size / 32 * 15).unwrap_or(usize::MAX).max(SMALLEST_LIMIT), Relaxed);
+}
+
+pub fn limit() -> usize {
+    LIMIT.load(Relaxed)
+}
+
+pub fn used() -> usize {
+    USED.load(Relaxed)
+}
+
+/// A part of the budget, until it is dropped.
+#[derive(Debug, Default)]
+pub struct Reservation(usize);
+
+impl Reservation {
+    /// For memory that is already in use, whether or not the budget has room.
+    pub fn of_used(bytes: usize) -> Reservation {
+        let mut reservation = Reservation::default();
+        reservation.set_used(bytes);
+        reservation
+    }
+
+    /// Changes its size, whether or not the budget has room.
+    pub fn set_used(&mut self, bytes: usize) {
+        let before = std::mem::replace(&mut self.0, bytes);
+        if bytes > before {
+            USED.fetch_add(bytes - before, Relaxed);
+        } else if bytes < before {
+            USED.fetch_sub(before - bytes, Relaxed);
+            FREED.notify_waiters();
+        }
+    }
+
+    pub fn try_take(bytes: usize) -> Option<Reservation> {
+        let mut reservation = Reservation::default();
+        reservation.try_grow_to(bytes).then_some(reservation)
+    }
+
+    /// Waits in line for as long as the line moves. It does not while slow clients hold the budget.
+    pub async fn take(bytes: usize) -> Option<Reservation> {
+        match Reservation::try_take(bytes) {
+            None => Box::pin(Reservation::wait_in_line(bytes)).await,
+            taken => taken,
+        }
+    }
+
+    async fn wait_in_line(bytes: usize) -> Option<Reservation> {
+        let _first = LINE.lock().await;
+        if clock::now() < Time(NO_WAITING_UNTIL.load(Relaxed)) {
+            return Reservation::try_take(bytes);
+        }
+        let room = async {
+            loop {
+                let freed = FREED.notified();
+                match Reservation::try_take(bytes) {
+                    Some(reservation) => return reservation,
+                    None => freed.await,
+                }
+            }
+        };
+        let taken = timeout(PATIENCE, room).await;
+        taken.inspect_err(|_| NO_WAITING_UNTIL.store((clock::now() + PATIENCE).0, Relaxed)).ok()
+    }
+
+    /// False, with nothing changed, if the budget has no room.
+    pub fn try_grow_to(&mut self, bytes: usize) -> bool {
+        let Some(more) = bytes.checked_sub(self.0).filter(|more| *more > 0) else { return true };
+        let limit = match bytes {
+            ..=LARGEST_SMALL => limit(),
+            // `limits.entry_size` can allow a whole body that is larger than the budget. One at a time gets in.
+            _ if bytes > LARGEST_WHOLE => limit().saturating_add(bytes - LARGEST_WHOLE),
+            _ => limit() - KEPT_FOR_SMALL,
+        };
+        let fits =
+            USED.fetch_update(Relaxed, Relaxed, |used| used.checked_add(more).filter(|used| *used <= limit)).is_ok();
+        self.0 += more * usize::from(fits);
+        fits
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.set_used(0);
+    }
+}
