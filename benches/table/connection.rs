@@ -2,11 +2,14 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use httparse::Status;
+use socket2::SockRef;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::{TcpSocket, TcpStream, UnixStream};
+use tokio::time::{Instant, sleep_until};
 use tokio_util::either::Either;
 
 use crate::origin;
@@ -94,16 +97,38 @@ pub fn encode(target: &str, headers: &str, body: &str, out: &mut String) {
     out.extend(["\r\n", body]);
 }
 
+/// A limit on how fast a client reads, for a time.
+#[derive(Clone, Copy)]
+pub struct Throttle {
+    pub bytes_per_second: f64,
+    pub until: Instant,
+}
+
 pub struct Connection {
     stream: Stream,
     buffer: Vec<u8>,
     /// How much of the buffer has been used up.
     taken: usize,
+    pub throttle: Option<Throttle>,
 }
 
 impl Connection {
     pub async fn open(address: &Address) -> Result<Connection> {
-        Ok(Connection { stream: address.connect().await?, buffer: Vec::with_capacity(8 << 10), taken: 0 })
+        Ok(Connection::over(address.connect().await?))
+    }
+
+    /// Opens a connection with a small receive buffer and Ethernet's segment size. With loopback's own segments of
+    /// 64 KiB, the kernel would take megabytes of each body off the proxy's hands.
+    pub async fn open_narrow(address: &Address) -> Result<Connection> {
+        let Address::Tcp(address) = address else { bail!("a narrow connection needs TCP") };
+        let socket = TcpSocket::new_v4()?;
+        socket.set_recv_buffer_size(32 << 10)?;
+        SockRef::from(&socket).set_tcp_mss(1460)?;
+        Ok(Connection::over(Either::Left(socket.connect(*address).await?)))
+    }
+
+    fn over(stream: Stream) -> Connection {
+        Connection { stream, buffer: Vec::with_capacity(8 << 10), taken: 0, throttle: None }
     }
 
     pub async fn send(&mut self, requests: &str) -> Result<()> {
@@ -111,20 +136,29 @@ impl Connection {
     }
 
     pub async fn receive(&mut self, answer: &mut Answer) -> Result<()> {
-        let length = loop {
+        let length = self.receive_head(answer).await?;
+        self.receive_body(length, |data| answer.add(data)).await
+    }
+
+    /// Returns the length of the body, or `None` if it is chunked.
+    pub async fn receive_head(&mut self, answer: &mut Answer) -> Result<Option<usize>> {
+        loop {
             let mut headers = [httparse::EMPTY_HEADER; 24];
             let mut response = httparse::Response::new(&mut headers);
             if let Status::Complete(head_length) = response.parse(&self.buffer[self.taken..])? {
                 self.taken += head_length;
                 answer.begin(response.code.unwrap_or_default(), header(response.headers, "cache-status"));
                 let stated = if answer.status == 304 { Some("0") } else { header(response.headers, "content-length") };
-                break stated.map(str::parse).transpose()?;
+                return Ok(stated.map(str::parse).transpose()?);
             }
             self.fill().await?;
-        };
+        }
+    }
+
+    pub async fn receive_body(&mut self, length: Option<usize>, each: impl FnMut(&[u8])) -> Result<()> {
         match length {
-            Some(length) => self.read(length, |data| answer.add(data)).await,
-            None => self.read_chunks(answer).await,
+            Some(length) => self.read(length, each).await,
+            None => self.read_chunks(each).await,
         }
     }
 
@@ -133,7 +167,7 @@ impl Connection {
         let _ = self.fill().await;
     }
 
-    async fn read_chunks(&mut self, answer: &mut Answer) -> Result<()> {
+    async fn read_chunks(&mut self, mut each: impl FnMut(&[u8])) -> Result<()> {
         loop {
             let parsed = httparse::parse_chunk_size(&self.buffer[self.taken..]).map_err(anyhow::Error::msg)?;
             let Status::Complete((line_length, size)) = parsed else {
@@ -141,7 +175,7 @@ impl Connection {
                 continue;
             };
             self.taken += line_length;
-            self.read(size as usize, |data| answer.add(data)).await?;
+            self.read(size as usize, &mut each).await?;
             self.read("\r\n".len(), |_| ()).await?;
             if size == 0 {
                 return Ok(());
@@ -166,7 +200,13 @@ impl Connection {
             self.buffer.reserve(self.buffer.len());
         }
         self.buffer.drain(..std::mem::take(&mut self.taken));
-        ensure!(self.stream.read_buf(&mut self.buffer).await? > 0, "the connection was closed");
+        let length = self.stream.read_buf(&mut self.buffer).await?;
+        ensure!(length > 0, "the connection was closed");
+        if let Some(Throttle { bytes_per_second, until }) = self.throttle
+            && Instant::now() < until
+        {
+            sleep_until(until.min(Instant::now() + Duration::from_secs_f64(length as f64 / bytes_per_second))).await;
+        }
         Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
@@ -66,6 +67,23 @@ pub fn cpu_seconds(pid: Pid) -> f64 {
         own + numbers("children").into_iter().map(|child| cpu_seconds(Pid::from_raw(child as i32))).sum::<f64>()
     };
     threads.map(of_thread).sum()
+}
+
+/// The calling thread's time on a core.
+pub fn thread_cpu_time() -> Duration {
+    let text = fs::read_to_string("/proc/thread-self/schedstat").unwrap();
+    Duration::from_nanos(text.split_whitespace().next().unwrap().parse().unwrap())
+}
+
+/// The bytes that a cgroup would charge for its pages and its memory files. `None` once the process has ended.
+pub fn charged(pid: Pid, memory_file_bytes: f64) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let bytes = |name: &str| {
+        let kib = status.lines().find_map(|line| line.strip_prefix(name))?;
+        Some(kib.trim_end_matches("kB").trim().parse::<f64>().ok()? * 1024.0)
+    };
+    // The mapped pages of memory files are in `RssShmem` too, and must not be counted twice.
+    Some(bytes("RssAnon:")? + bytes("RssFile:")? + bytes("RssShmem:")?.max(memory_file_bytes))
 }
 
 /// Resident bytes now.

@@ -3,12 +3,16 @@
 
 mod chart;
 mod connection;
+mod download;
 mod figure;
+mod files;
+mod footprint;
 mod herd;
 mod load;
 mod machine;
 mod origin;
 mod page;
+mod pattern;
 mod peers;
 mod proxy;
 mod rows;

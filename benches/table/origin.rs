@@ -2,6 +2,7 @@
 //!
 //! A target is `/KIND/SIZE/ANYTHING`. The body has SIZE bytes and starts with the target, so a client can tell
 //! that an answer is its own. KIND is a `max-age` in seconds, or one of the words in `head`.
+//! The kinds `file` and `stream` have other bodies, which `files` describes.
 
 use std::io::Write;
 use std::net::SocketAddr;
@@ -16,6 +17,7 @@ use tokio::net::{TcpSocket, TcpStream};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::connection::header;
+use crate::files::{self, FileRequest, FileServer};
 use crate::support::Port;
 
 pub struct Origin {
@@ -32,6 +34,7 @@ struct State {
     calls: AtomicU64,
     busy: AtomicU64,
     peak: AtomicU64,
+    files: FileServer,
 }
 
 impl Origin {
@@ -69,6 +72,24 @@ impl Origin {
     /// Returns the number of requests since the last call, and resets it.
     pub fn take_calls(&self) -> u64 {
         self.state.calls.swap(0, Relaxed)
+    }
+
+    /// The same for files and streams, which `take_calls` leaves out.
+    pub fn take_file_calls(&self) -> u64 {
+        self.state.files.calls.swap(0, Relaxed)
+    }
+
+    /// Returns the bytes of files and streams that were sent since the last call. It first waits until the sending
+    /// has stopped, because a proxy may go on fetching after it has answered.
+    pub async fn take_file_bytes(&self) -> f64 {
+        let mut total = self.state.files.sent.swap(0, Relaxed);
+        loop {
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            match self.state.files.sent.swap(0, Relaxed) {
+                0 => return total as f64,
+                more => total += more,
+            }
+        }
     }
 
     /// The most requests that it worked on at one time.
@@ -118,11 +139,17 @@ impl State {
             if header(request.headers, "if-none-match") == Some("\"stale\"") {
                 return std::future::pending().await;
             }
+            let target = request.path.unwrap_or_default();
+            let size = size(target).unwrap_or_default();
+            if files::is_file(target) {
+                let (range, if_range) = (header(request.headers, "range"), header(request.headers, "if-range"));
+                self.files.answer(FileRequest { target, size, range, if_range }, &mut stream).await?;
+                input.clear();
+                continue;
+            }
             output.clear();
             if self.work().await {
-                let target = request.path.unwrap_or_default();
                 head(target, &mut output)?;
-                let size = size(target).unwrap_or_default();
                 output.extend_from_slice(target.as_bytes());
                 output.extend_from_slice(&vec![b'.'; size.saturating_sub(target.len())]);
             } else {

@@ -67,7 +67,7 @@ fn summary(rows: &[(&Row, &[Figure])]) -> String {
 /// The table of one group of rows, with a column for each peer that ran in it.
 fn table(rows: &[(&Row, &[Figure])]) -> String {
     let figures = || rows.iter().flat_map(|(_, figures)| *figures);
-    let names = Peer::ALL.iter().map(|peer| peer.name());
+    let names = Peer::COLUMNS.iter().map(|peer| peer.name());
     let peers: Vec<_> = names.filter(|name| figures().any(|figure| figure.peer(name) != PeerResult::NotRun)).collect();
     let mut text = format!("### {}\n\n", rows[0].0.heading());
     text += &format!("| row | measure | {} | target | |\n", [&["herdgate"], &peers[..]].concat().join(" | "));

@@ -10,6 +10,8 @@ use crate::proxy::Setup;
 pub enum Peer {
     Nginx,
     NginxSendfile,
+    /// nginx with its `slice` module, which fetches and stores a body in ranges.
+    NginxSlice,
     Varnish,
     Haproxy,
 }
@@ -29,6 +31,9 @@ pub fn version(program: &str, flag: &str) -> Option<String> {
 }
 
 impl Peer {
+    /// The order of the page's columns.
+    pub const COLUMNS: &[Peer] = &[Peer::Nginx, Peer::NginxSendfile, Peer::NginxSlice, Peer::Varnish, Peer::Haproxy];
+    /// All that take part in rows of hits.
     pub const ALL: &[Peer] = &[Peer::Nginx, Peer::NginxSendfile, Peer::Varnish, Peer::Haproxy];
     /// For rows where sendfile makes no difference.
     pub const PROGRAMS: &[Peer] = &[Peer::Nginx, Peer::Varnish, Peer::Haproxy];
@@ -37,6 +42,7 @@ impl Peer {
         match self {
             Peer::Nginx => "nginx",
             Peer::NginxSendfile => "nginx sendfile",
+            Peer::NginxSlice => "nginx slice",
             Peer::Varnish => "Varnish",
             Peer::Haproxy => "HAProxy",
         }
@@ -44,7 +50,7 @@ impl Peer {
 
     pub fn program(self) -> &'static str {
         match self {
-            Peer::Nginx | Peer::NginxSendfile => "nginx",
+            Peer::Nginx | Peer::NginxSendfile | Peer::NginxSlice => "nginx",
             Peer::Varnish => "varnishd",
             Peer::Haproxy => "haproxy",
         }
@@ -65,13 +71,15 @@ impl Peer {
         let (mut command, file) = (Command::new(installed(self.program()).unwrap()), folder.join("config"));
         let listen = match (listen, self) {
             (Address::Tcp(address), _) => address.to_string(),
-            (Address::Unix(path), Peer::Nginx | Peer::NginxSendfile) => format!("unix:{}", path.display()),
+            (Address::Unix(path), Peer::Nginx | Peer::NginxSendfile | Peer::NginxSlice) => {
+                format!("unix:{}", path.display())
+            }
             (Address::Unix(path), _) => path.display().to_string(),
         };
         let config = match self {
-            Peer::Nginx | Peer::NginxSendfile => {
+            Peer::Nginx | Peer::NginxSendfile | Peer::NginxSlice => {
                 command.arg("-p").arg(folder).args(["-e", "stderr", "-c"]);
-                nginx(setup, &listen, self == Peer::NginxSendfile)
+                nginx(setup, &listen, self)
             }
             Peer::Varnish => {
                 command.args(["-F", "-j", "none", "-T", "none", "-a", &listen, "-n"]).arg(folder.join("work"));
@@ -90,9 +98,11 @@ impl Peer {
     }
 }
 
-fn nginx(setup: &Setup, listen: &str, sendfile: bool) -> String {
+fn nginx(setup: &Setup, listen: &str, variant: Peer) -> String {
     let Setup { origin, mebibytes, .. } = setup;
-    let sendfile = if sendfile { "on" } else { "off" };
+    let sendfile = if variant == Peer::NginxSendfile { "on" } else { "off" };
+    let slice = "slice 1m; proxy_cache_key $request_uri$slice_range; proxy_set_header Range $slice_range;";
+    let slice = if variant == Peer::NginxSlice { slice } else { "" };
     let protocol = if setup.http2 { "http2" } else { "" };
     let buffer = if setup.large_bodies { "256k" } else { "32k" };
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|it| format!("{it}_temp_path {it};"));
@@ -123,6 +133,7 @@ fn nginx(setup: &Setup, listen: &str, sendfile: bool) -> String {
                     proxy_set_header Host $host;
                     proxy_set_header Connection '';
                     proxy_cache entries;
+                    {slice}
                     proxy_cache_valid 404 1m;
                     proxy_cache_lock on;
                     proxy_cache_lock_age 30s;
@@ -152,6 +163,8 @@ fn haproxy(setup: &Setup, listen: &str) -> String {
     let Setup { origin, mebibytes, .. } = setup;
     let protocol = if setup.http2 { "proto h2" } else { "" };
     let buffer = if setup.large_bodies { 256 << 10 } else { 16 << 10 };
+    // HAProxy allows an object to take up to half of the cache.
+    let largest = if setup.large_bodies { (mebibytes << 20) / 2 } else { 8_000_000 };
     let share = setup.origin_share.unwrap_or(0);
     format!(
         "global
@@ -160,7 +173,7 @@ fn haproxy(setup: &Setup, listen: &str) -> String {
             tune.bufsize {buffer}
         cache entries
             total-max-size {mebibytes}
-            max-object-size 8000000
+            max-object-size {largest}
             max-age 3600
             process-vary on
         listen proxy

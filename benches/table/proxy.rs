@@ -15,6 +15,9 @@ use crate::origin::Origin;
 use crate::peers::{self, Peer};
 use crate::support::{Node, NodeBuilder, Port, Process, Redis, eventually};
 
+/// herdgate's default for `memory.max_size`.
+pub const DEFAULT_MEBIBYTES: usize = 128;
+
 /// What every proxy of a row is started with.
 #[derive(Clone)]
 pub struct Setup {
@@ -38,7 +41,7 @@ impl Setup {
         Setup {
             origin: origin.addr(),
             cores: Cores::Proxy,
-            mebibytes: 128,
+            mebibytes: DEFAULT_MEBIBYTES,
             unix: false,
             http2: false,
             large_bodies: false,

@@ -1,8 +1,10 @@
 //! The table. A row's group is the part of its name before the slash.
 
+mod bound;
 mod cluster;
 mod fleet;
 mod hits;
+mod large;
 mod memory;
 mod misses;
 mod purges;
@@ -31,6 +33,7 @@ impl Row {
             "kind" => "Other kinds of hit",
             "miss" => "Requests that reach the origin",
             "memory" => "Memory",
+            "bound" => "The bound on memory",
             "fleet" => "Fleets",
             "purge" => "Purges",
             "cluster" => "Redis Cluster",
@@ -74,6 +77,23 @@ pub const ROWS: &[Row] = &[
     row("memory/connections", "10,000 idle connections, each used once", memory::connections),
     row("memory/churn", "256 B to 1.5 MiB, ten times through 128 MiB", memory::churn),
     row("memory/missing-ids", "200,000 missing ids against 10,000 warm entries in 32 MiB", memory::missing_ids),
+    row("bound/streams", "8 clients read chunked 40 MiB bodies at 256 KiB/s, beside a hot page", || bound::streams(1)),
+    row("bound/streams-10x", "the same with 80 clients", || bound::streams(10)),
+    row("bound/readers", "150 clients read distinct 7 MiB entries at 64 KiB/s", || bound::readers(1)),
+    row("bound/readers-10x", "the same with 1,500 clients", || bound::readers(10)),
+    row("bound/http2", "an HTTP/2 connection asks for 100 such entries, and never opens its window", || {
+        bound::closed_window(1)
+    }),
+    row("bound/http2-10x", "the same with 10 connections", || bound::closed_window(10)),
+    row("bound/misses", "500 connections ask for 5,000 new 300 KiB pages, with Redis and one core", || {
+        bound::misses(1)
+    }),
+    row("bound/misses-10x", "the same with 5,000 connections", || bound::misses(10)),
+    row("bound/redis", "64 clients of a cold node read 64 entries of 4 to 8 MiB from Redis at 1 Gbit/s", || {
+        bound::cold_node(1)
+    }),
+    row("bound/redis-10x", "the same with 640 clients", || bound::cold_node(10)),
+    row("bound/download", "8 clients on 2 nodes download one 1 GiB body, beside 10,000 warm entries", bound::download),
     row("fleet/cold", "400 clients on 8 nodes want one cold key that takes 300 ms", fleet::cold),
     row("fleet/slow-cold", "200 clients on 4 nodes want one cold key that takes 7 s", fleet::slow_cold),
     row("fleet/missing", "50 missing ids, each asked 5 times on each of 8 nodes", fleet::missing),
@@ -83,6 +103,8 @@ pub const ROWS: &[Row] = &[
     row("fleet/steady", "20 keys with max-age=3 that take 200 ms, read on 8 nodes for 12 s", fleet::steady),
     row("fleet/avalanche", "1,000 cold keys at once on 4 nodes; the origin bears 128", fleet::avalanche),
     row("fleet/outage", "3,000 reads of 50 expiring keys on 2 nodes, in 15 s of 503s", fleet::outage),
+    row("fleet/large", "two waves of 24 clients on 4 nodes download one 20 MB file", large::whole),
+    row("fleet/range", "a cold 1 KiB range of a 150 MB file", large::range),
     row("purge/size", "one tag, with Redis", purges::size),
     row("purge/confirmation", "until 8 nodes have confirmed", purges::confirmation),
     row("purge/flood", "1,000 distinct purges/s, and 240,000 in batches, on 2 nodes", purges::flood),

@@ -21,20 +21,20 @@ use crate::proxy::{Setup, present};
 const CALLS: &str = "origin calls";
 
 /// herdgate's fleet, then each peer's.
-struct Fleets(Vec<Fleet>);
+pub struct Fleets(Vec<Fleet>);
 
 impl Fleets {
     fn start(size: usize, origin: impl Fn() -> Origin) -> Fleets {
         Fleets::of(Peer::PROGRAMS, size, origin, |setup| setup)
     }
 
-    fn of(peers: &[Peer], size: usize, origin: impl Fn() -> Origin, adjust: impl Fn(Setup) -> Setup) -> Fleets {
+    pub fn of(peers: &[Peer], size: usize, origin: impl Fn() -> Origin, adjust: impl Fn(Setup) -> Setup) -> Fleets {
         Cores::Both.enter();
         let programs = [None].into_iter().chain(present(peers).map(Some));
         Fleets(programs.map(|peer| Fleet::start(peer, size, origin(), &adjust)).collect())
     }
 
-    fn in_turn<const N: usize>(
+    pub fn in_turn<const N: usize>(
         &self,
         measures: [&str; N],
         workload: impl AsyncFn(&Fleet) -> Result<[f64; N]>,
