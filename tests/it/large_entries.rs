@@ -162,9 +162,9 @@ fn clients_that_hold_dropped_bodies_are_cut_only_when_memory_is_needed() {
     });
     let node = Node::start(&origin, "memory: {max_size: 64MiB}");
     let stall_on = |id| {
-        let mut client = node.connect();
-        client.get(&format!("/large/{id}"));
-        client.begin(&node.request("GET", &format!("/large/{id}")));
+        node.get(&format!("/large/{id}"));
+        // A new connection has small socket buffers, so most of the body stays in the node.
+        let mut client = node.begin(&format!("/large/{id}"));
         assert!(client.stream().response.is_hit());
         client
     };
