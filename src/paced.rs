@@ -30,11 +30,14 @@ pub fn poll_read_little(
     Pin::new(&mut stream.take(LARGEST_READ as u64)).poll_read(cx, buffer)
 }
 
+/// Whether the body arrives over time, and is more than one read.
+pub fn is_streamed(body: &Body) -> bool {
+    !matches!(body, Body::Whole(_)) && body.size_hint().upper().is_none_or(|length| length > LARGEST_READ as u64)
+}
+
 /// The same body, which gives each piece only when the one before it has been written.
 pub fn paced(body: Body) -> Body {
-    let is_one_piece =
-        matches!(body, Body::Whole(_)) || body.size_hint().upper().is_some_and(|it| it <= LARGEST_READ as u64);
-    if is_one_piece { body } else { Body::boxed(PacedBody { body, queue: Arc::default() }) }
+    if is_streamed(&body) { Body::boxed(PacedBody { body, queue: Arc::default() }) } else { body }
 }
 
 struct PacedBody {

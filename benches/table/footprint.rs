@@ -21,7 +21,8 @@ const SOCKET_INTERVAL: Duration = Duration::from_millis(500);
 pub struct Footprint {
     /// The most bytes in resident pages and memory files.
     pub peak: f64,
-    /// The connections that were open at the highest sample.
+    /// The most connections that had been open at once by the highest sample. The allocator keeps the memory of a
+    /// closed connection for a moment.
     pub connections: usize,
     /// The most bytes that were queued in its TCP sockets, at any time.
     pub socket_bytes: f64,
@@ -43,13 +44,15 @@ impl Sampler {
         let (shared, idle_sockets) = (highest.clone(), OpenFiles::of(pid).sockets.len());
         let thread = thread::spawn(move || {
             let (mut footprint, mut sockets_due) = (Footprint::default(), Instant::now());
+            let mut most_sockets = 0;
             loop {
                 let (began, files) = (machine::thread_cpu_time(), OpenFiles::of(pid));
                 let Some(bytes) = machine::charged(pid, files.memory_file_bytes) else { return };
                 // With thousands of open files a sample is costly, so sampling is held to a fifth of a core.
                 let pause = MEMORY_INTERVAL.max(4 * (machine::thread_cpu_time() - began));
+                most_sockets = files.sockets.len().max(most_sockets);
                 if bytes > footprint.peak {
-                    (footprint.peak, footprint.connections) = (bytes, files.sockets.len().saturating_sub(idle_sockets));
+                    (footprint.peak, footprint.connections) = (bytes, most_sockets.saturating_sub(idle_sockets));
                 }
                 if Instant::now() >= sockets_due {
                     footprint.socket_bytes = footprint.socket_bytes.max(queued_bytes(&files.sockets));

@@ -15,8 +15,10 @@ const SMALLEST_LIMIT: usize = 9 * LARGEST_WHOLE / 2;
 /// Larger bodies leave this much of the budget free, so that they can never stop the fills of small ones.
 const KEPT_FOR_SMALL: usize = 4 << 20;
 const LARGEST_SMALL: usize = SEGMENT_SIZE;
-/// How long the first in line waits for room. If that is in vain, nobody waits for as long again.
+/// How long the first in line waits for room.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// If that is in vain, slow clients hold the budget, and nobody waits for this long.
+const NO_WAITING_FOR: Duration = Duration::from_secs(10);
 
 static LIMIT: AtomicUsize = AtomicUsize::new(SMALLEST_LIMIT);
 static USED: AtomicUsize = AtomicUsize::new(0);
@@ -26,7 +28,7 @@ static NO_WAITING_UNTIL: AtomicI64 = AtomicI64::new(0);
 
 /// The budget is a little under half of `max_size`. The rest of that half is for the allocator's own losses.
 pub fn set_limit(max_size: u64) {
-    LIMIT.store(usize::try_from(max_size / 32 * 15).unwrap_or(usize::MAX).max(SMALLEST_LIMIT), Relaxed);
+    LIMIT.store(usize::try_from(max_size / 16 * 7).unwrap_or(usize::MAX).max(SMALLEST_LIMIT), Relaxed);
 }
 
 pub fn limit() -> usize {
@@ -65,7 +67,7 @@ impl Reservation {
         reservation.try_grow_to(bytes).then_some(reservation)
     }
 
-    /// Waits in line for as long as the line moves. It does not while slow clients hold the budget.
+    /// Waits in line for as long as the line moves.
     pub async fn take(bytes: usize) -> Option<Reservation> {
         match Reservation::try_take(bytes) {
             None => Box::pin(Reservation::wait_in_line(bytes)).await,
@@ -88,7 +90,7 @@ impl Reservation {
             }
         };
         let taken = timeout(PATIENCE, room).await;
-        taken.inspect_err(|_| NO_WAITING_UNTIL.store((clock::now() + PATIENCE).0, Relaxed)).ok()
+        taken.inspect_err(|_| NO_WAITING_UNTIL.store((clock::now() + NO_WAITING_FOR).0, Relaxed)).ok()
     }
 
     /// False, with nothing changed, if the budget has no room.

@@ -23,6 +23,16 @@ thread_local! {
     static JOINED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
+/// Limits what waits in the kernel for a slow client, which would otherwise be megabytes and counts against a
+/// container's memory. What is on its way to a distant client is not limited.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+pub fn shorten_queue(stream: &ClientStream) {
+    #[cfg(target_os = "linux")]
+    if let Either::Left(tcp) = stream {
+        let _ = SockRef::from(tcp).set_tcp_notsent_lowat(64 * 1024);
+    }
+}
+
 /// With `closing`, the kernel holds the last bytes back, and sends them in the same packet as the FIN.
 pub fn poll_send(
     stream: &ClientStream,

@@ -19,7 +19,7 @@ use hyper::service::Service;
 use super::connection::{BusyGuard, ClientConnection, CloseMode};
 use super::handler::PortHandler;
 use crate::body::{Body, BoxError};
-use crate::paced::paced;
+use crate::paced::{is_streamed, paced};
 use crate::policy::{Malformed, fields};
 use crate::proxy::{self, Handled, Rejection};
 
@@ -102,6 +102,9 @@ impl Future for PendingResponse {
             client.handoff.answer_later(self.number);
             let unframed = self.version == Version::HTTP_10 && response.body().size_hint().exact().is_none();
             client.unframed.store(unframed, Relaxed);
+            if is_streamed(response.body()) {
+                client.streams.store(true, Relaxed);
+            }
             let body = client.outgoing.follow(std::mem::take(response.body_mut()));
             // HTTP/2 has its own flow control.
             *response.body_mut() = if self.version == Version::HTTP_2 { body } else { paced(body) };

@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use super::connection::ClientConnection;
 use super::listener::ClientStream;
 use super::masking::Masking;
-use super::send::poll_send;
+use super::send::{poll_send, shorten_queue};
 use crate::paced::poll_read_little;
 
 pub struct ClientSocket {
@@ -24,11 +24,19 @@ pub struct ClientSocket {
     unread: BytesMut,
     masking: Masking,
     shut_down: bool,
+    has_short_queue: bool,
 }
 
 impl ClientSocket {
     pub fn new(stream: ClientStream, client: Arc<ClientConnection>) -> ClientSocket {
-        ClientSocket { stream, client, unread: BytesMut::new(), masking: Masking::default(), shut_down: false }
+        ClientSocket {
+            stream,
+            client,
+            unread: BytesMut::new(),
+            masking: Masking::default(),
+            shut_down: false,
+            has_short_queue: false,
+        }
     }
 
     /// Stops treating the bytes as HTTP/1. `unused` is what hyper has read and not used, and is read again first.
@@ -126,10 +134,13 @@ impl AsyncWrite for ClientSocket {
     }
 
     fn poll_write_vectored(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        if self.client.streams.load(Relaxed) && !std::mem::replace(&mut self.has_short_queue, true) {
+            shorten_queue(&self.stream);
+        }
         let written = poll_send(&self.stream, cx, slices, self.client.closing.load(Relaxed));
         self.client.wrote(written.is_ready());
         written
