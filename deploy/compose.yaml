@@ -13,7 +13,7 @@ x-node: &node
   volumes: ["./example:/etc/herdgate:ro"]
   read_only: true
   cap_drop: [ALL]
-  mem_limit: 512m
+  mem_limit: 384m
   # A node drains for up to 25 s.
   stop_grace_period: 30s
   depends_on: [app, redis]

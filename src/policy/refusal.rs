@@ -32,7 +32,7 @@ pub enum Refusal {
     Personal,
     #[error("it has a list of GraphQL errors")]
     Errors,
-    #[error("the buffers for fills are full")]
+    #[error("the budget for bodies has no room for it")]
     Busy,
 }
 

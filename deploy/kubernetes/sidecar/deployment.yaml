@@ -39,10 +39,10 @@ spec:
           livenessProbe:
             httpGet: {path: /healthz, port: 9280}
             timeoutSeconds: 3
-          # Memory is twice memory.max_size, plus 256 MiB. The CPU limit sets the number of threads.
+          # Memory is 1.5 times memory.max_size, plus 192 MiB. The CPU limit sets the number of threads.
           resources:
-            requests: {cpu: 100m, memory: 512Mi}
-            limits: {cpu: "1", memory: 512Mi}
+            requests: {cpu: 100m, memory: 384Mi}
+            limits: {cpu: "1", memory: 384Mi}
           securityContext:
             runAsNonRoot: true
             readOnlyRootFilesystem: true

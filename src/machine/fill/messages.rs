@@ -146,7 +146,7 @@ pub enum BodyEvent {
     /// It is too long for the buffer. Unless a download takes it over, the driver passes the rest on to its readers
     /// after the fill has stopped.
     Overflow(Refusal),
-    /// The buffers had no room to begin, so the body comes back unread.
+    /// The budget had no room to begin, so the body comes back unread.
     NoRoom(Body),
     Broken(FailureKind),
 }

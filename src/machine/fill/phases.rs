@@ -144,7 +144,7 @@ fn after_leasing(result: LeasingResult, leasing: Box<Leasing>, fill: &mut Progre
 
 fn queue(fill: &Progress) -> Transition {
     let cause = fill.request.cause;
-    // A herd that had to split up for lack of buffers must not reach the origin all at once.
+    // A herd that had to split up for lack of room must not reach the origin all at once.
     let takes_place = fill.sharing.expects_cacheable || cause == Cause::Unshared(Refusal::Busy);
     (Phase::Queued, FillCommand::Admit(Admission { charges_leader: cause.is_client(), takes_place }))
 }

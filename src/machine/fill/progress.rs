@@ -108,7 +108,7 @@ impl Progress {
         if self.request.is_guarded() { LeaseEnd::HandedBack } else { LeaseEnd::Unshared(refusal) }
     }
 
-    /// The key's current answer cannot be stored, so the old copy must go too, here and in Redis. A lack of buffers
+    /// The key's current answer cannot be stored, so the old copy must go too, here and in Redis. A lack of room
     /// says nothing of the answer, and leaves the copy.
     pub fn retire_previous(&self, refusal: Refusal, cx: Context) -> Settlement {
         if refusal == Refusal::Busy {

@@ -52,7 +52,7 @@ pub fn measure<const N: usize>(
     let worst = footprints.iter().max_by(|a, b| excess(a).total_cmp(&excess(b))).unwrap();
     let figures = vec![
         Figure::new("peak MiB", worst.peak / MIB).at_most(bound(worst) / MIB),
-        Figure::new("connections at the peak", worst.connections as f64),
+        Figure::new("connections", worst.connections as f64),
         Figure::new("most MiB in socket buffers", worst.socket_bytes / MIB),
     ];
     Ok([figures, own_figures].concat())
