@@ -7,7 +7,7 @@ redis:
   namespace: shop
 
 memory:
-  max_size: 128MiB # the container's limit is twice this, plus 256 MiB
+  max_size: 128MiB # the container's limit is 1.5 times this, plus 192 MiB
 
 routes:
   - name: product

@@ -3,9 +3,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use futures_util::future::OptionFuture;
 use futures_util::stream::try_unfold;
-use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use http_body_util::BodyExt;
 
 use super::load::{fetch, load};
@@ -25,6 +23,40 @@ pub struct SegmentReader {
     download: Option<Subscription>,
 }
 
+enum Reading {
+    Segments(Box<SegmentReader>),
+    /// The budget had no room for another segment, so the rest passes through. The origin sends whole segments, and
+    /// the client may want fewer bytes than that.
+    Origin {
+        rest: Body,
+        bytes_left: u64,
+    },
+}
+
+impl Reading {
+    /// The next piece and what follows it, or `None` at the end.
+    async fn advance(self) -> Result<Option<(Bytes, Reading)>, BoxError> {
+        match self {
+            Reading::Segments(mut reader) => match reader.next().await {
+                Err(SegmentError::NoRoom) => {
+                    let SegmentReader { source, cursor, .. } = *reader;
+                    let rest = Box::pin(fetch(&source, &cursor, cursor.needed())).await?.into_rest();
+                    Ok(Some((Bytes::new(), Reading::Origin { rest, bytes_left: cursor.bytes_left() })))
+                }
+                piece => Ok(piece?.map(|piece| (piece, Reading::Segments(reader)))),
+            },
+            Reading::Origin { bytes_left: 0, .. } => Ok(None),
+            Reading::Origin { mut rest, bytes_left } => {
+                let Some(frame) = rest.frame().await.transpose()? else { return Ok(None) };
+                let mut piece = frame.into_data().unwrap_or_default();
+                piece.truncate(bytes_left.try_into().unwrap_or(usize::MAX));
+                let bytes_left = bytes_left - piece.len() as u64;
+                Ok(Some((piece, Reading::Origin { rest, bytes_left })))
+            }
+        }
+    }
+}
+
 impl SegmentReader {
     /// The body, or this part of it. Its first segment is found now, so that the client can still get another answer.
     pub async fn open(source: SegmentSource, part: Option<Range<u64>>) -> Result<Body, SegmentError> {
@@ -39,28 +71,7 @@ impl SegmentReader {
     }
 
     pub fn into_body(self) -> Body {
-        let step = |mut reader: SegmentReader| async move {
-            Ok::<_, SegmentError>(match reader.next().await {
-                Err(SegmentError::NoRoom) => Some((reader.straight_from_origin().await?, None)),
-                data => data?.map(|data| (data.into(), Some(reader))),
-            })
-        };
-        let parts =
-            try_unfold(Some(self), move |reader| OptionFuture::from(reader.map(step)).map(|it| it.unwrap_or(Ok(None))));
-        Body::from_stream(parts.map_err(BoxError::from).map_ok(Body::into_data_stream).try_flatten())
-    }
-
-    /// All that the client has yet to get, which passes through without being kept.
-    async fn straight_from_origin(&self) -> Result<Body, SegmentError> {
-        let rest = fetch(&self.source, &self.cursor, self.cursor.needed()).await?.into_rest();
-        // The origin sends whole segments, and the client's range may end inside one.
-        let trim = |left: &mut u64, piece: Result<Bytes, BoxError>| {
-            let is_wanted = *left > 0;
-            let piece = piece.map(|piece| piece.slice(..(piece.len() as u64).min(*left) as usize));
-            *left -= piece.as_ref().map_or(0, |piece| piece.len() as u64);
-            std::future::ready(is_wanted.then_some(piece))
-        };
-        Ok(Body::from_stream(rest.into_data_stream().scan(self.cursor.bytes_left(), trim)))
+        Body::from_stream(try_unfold(Reading::Segments(self.into()), Reading::advance))
     }
 
     async fn next(&mut self) -> Result<Option<Bytes>, SegmentError> {

@@ -16,6 +16,15 @@ fn target_on_each(cluster: &Cluster, node: &Node, folder: &str) -> Vec<String> {
 }
 
 #[test]
+fn segments_are_shared_through_a_cluster() {
+    let cluster = Cluster::start(3, &[]);
+    let origin = Origin::start(|_| Reply::ok().cache("max-age=600").body(vec![7; 9_000_000]));
+    let fleet = fleet_at(&cluster.url(), 2, &origin, "");
+    fleet.nodes.iter().for_each(|node| assert_eq!(node.get("/export").body.len(), 9_000_000));
+    assert_eq!(origin.total_calls(), 1);
+}
+
+#[test]
 fn fills_tags_jobs_limits_and_rankings_work_across_masters() {
     let (cluster, gate) = (Cluster::start(3, &[]), Gate::closed());
     let origin = Origin::start(move |call| {

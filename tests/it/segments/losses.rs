@@ -30,6 +30,29 @@ fn slow_client_gets_evicted_segments_again() {
 }
 
 #[test]
+fn slow_client_gets_the_rest_straight_from_the_origin_when_the_budget_is_full() {
+    for (serving, end) in [(Serving::Ranges, HUGE - 1000), (Serving::Sized, HUGE)] {
+        let (file, never) = (LargeFile::new(serving, HUGE), Gate::closed());
+        let served = file.clone();
+        let origin = Origin::start(move |call| match &*call.target {
+            "/export" => served.answer(call),
+            _ => Reply::ok().cache("max-age=600").header("Content-Length", MIB).chunk("x").pause(never),
+        });
+        let node = Node::start(&origin, SMALL_MEMORY);
+        let mut client = node.request("GET", "/export").header("Range", format!("bytes=0-{}", end - 1)).begin();
+        let (mut stream, mut body) = (client.stream(), Vec::new());
+        read_to(&mut stream, &mut body, 1);
+        assert!(node.get("/export").body == file.content());
+
+        let mut stuck = Vec::new();
+        while stuck.last_mut().is_none_or(|last: &mut Connection| last.stream().response.detail() != Some("busy")) {
+            stuck.push(node.begin(&format!("/stuck/{}", stuck.len())));
+        }
+        assert!(read_rest(&mut stream, &mut body) && body == file.content()[..end], "{serving:?}");
+    }
+}
+
+#[test]
 fn slow_client_is_cut_if_the_body_has_changed() {
     for serving in Serving::ALL {
         let file = LargeFile::new(serving, HUGE);
