@@ -249,7 +249,7 @@ fn added_fields<'a>(
 
 /// Whether the whole body has a declared length that is too much to store.
 fn is_too_large(route: &Route, read: &Read, answer: Answer) -> bool {
-    range::whole_length(answer.headers).is_some_and(|length| {
+    range::apparent_length(answer.headers).is_some_and(|length| {
         length > route.entry_size || (length > route.whole_size as u64 && answer.manifest(read, route, 0).is_none())
     })
 }

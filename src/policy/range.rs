@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use http::StatusCode;
 use http::header::{self, HeaderMap, HeaderName};
 
 use super::{Entry, fields};
@@ -81,11 +82,29 @@ pub(super) fn content_range(headers: &HeaderMap) -> Option<Range<u64>> {
     (!part.is_empty()).then_some(part)
 }
 
-/// The length of the whole body that a response, or a part of one, declares.
-pub(super) fn whole_length(headers: &HeaderMap) -> Option<u64> {
-    let total = fields::bytes(headers, header::CONTENT_RANGE)
-        .and_then(|range| fields::number(range.rsplit(|&byte| byte == b'/').next()?));
-    total.or_else(|| fields::number(fields::bytes(headers, header::CONTENT_LENGTH)?))
+fn total(headers: &HeaderMap) -> Option<u64> {
+    fields::number(fields::bytes(headers, header::CONTENT_RANGE)?.rsplit(|&byte| byte == b'/').next()?)
+}
+
+fn content_length(headers: &HeaderMap) -> Option<u64> {
+    fields::number(fields::bytes(headers, header::CONTENT_LENGTH)?)
+}
+
+/// The size of the whole that a response, or a part of one, suggests. It is only good for refusing the response.
+pub(super) fn apparent_length(headers: &HeaderMap) -> Option<u64> {
+    total(headers).or_else(|| content_length(headers))
+}
+
+/// The exact length of the whole body. The Content-Length of a 206 is that of its parts, and the Content-Range of a 200
+/// has no defined meaning: it may count rows, or reveal that the body is only a part.
+pub(super) fn whole_length(status: StatusCode, headers: &HeaderMap) -> Option<u64> {
+    match status {
+        StatusCode::OK => content_length(headers),
+        StatusCode::PARTIAL_CONTENT => {
+            total(headers).filter(|&total| content_range(headers).is_some_and(|part| part.end <= total))
+        }
+        _ => None,
+    }
 }
 
 #[cfg(test)]

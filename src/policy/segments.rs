@@ -22,10 +22,9 @@ pub fn are_possible(read: &Read, route: &Route) -> bool {
 
 /// The manifest of a 200 or a 206, if it declares that the whole body is large. `id` is new for each fetch.
 pub(super) fn manifest(status: StatusCode, headers: &HeaderMap, id: u64) -> Option<Manifest> {
-    let length = range::whole_length(headers).filter(|length| *length > LARGEST_WHOLE as u64)?;
+    let length = range::whole_length(status, headers).filter(|length| *length > LARGEST_WHOLE as u64)?;
     let is_resumable = range::strong_validator(|name| fields::bytes(headers, name), coding::is_gzip(headers)).is_some();
-    let manifest = Manifest { id, length: NonZeroU64::new(length), is_resumable };
-    matches!(status, StatusCode::OK | StatusCode::PARTIAL_CONTENT).then_some(manifest)
+    Some(Manifest { id, length: NonZeroU64::new(length), is_resumable })
 }
 
 /// The indexes of the segments that a response's body consists of. They are none if it starts inside a segment.
@@ -53,11 +52,12 @@ pub fn is_same_body(entry: &Entry, status: StatusCode, headers: &HeaderMap) -> b
         value => value == entry.field(&name),
     };
     // Many applications give the time of the request as Last-Modified, so it counts only if resuming relies on it.
-    let is_validated = !manifest.is_resumable || [header::ETAG, header::LAST_MODIFIED].into_iter().all(agrees);
+    let relies_on_date = manifest.is_resumable && entry.field(&header::ETAG).is_none();
     (status == StatusCode::OK || (is_part && manifest.is_resumable))
-        && is_validated
+        && agrees(header::ETAG)
+        && (!relies_on_date || agrees(header::LAST_MODIFIED))
         && agrees(header::CONTENT_ENCODING)
-        && manifest.length.is_none_or(|length| range::whole_length(headers) == Some(length.get()))
+        && manifest.length.is_none_or(|length| range::whole_length(status, headers) == Some(length.get()))
 }
 
 /// Makes a request ask for only these segments of the entry's body, provided that the body has not changed.
@@ -70,3 +70,6 @@ pub fn ask_for(indexes: &Range<u32>, entry: &Entry, request: &mut HeaderMap) {
         request.extend([(header::RANGE, range), (header::IF_RANGE, validator)]);
     }
 }
+
+#[cfg(test)]
+mod tests;
