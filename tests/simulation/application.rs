@@ -1,10 +1,13 @@
 //! The application behind the fleet: its URLs, the config for them, and the requests that clients send.
 
+use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use herdgate::config::{Config, Source};
 use herdgate::policy::{Read, Request, RequestFlags};
+
+use crate::large::{PARTS, Serving};
 
 /// All timeouts are the product's defaults. The routes are in the order of [`Kind`].
 const CONFIG: &str = "
@@ -49,6 +52,10 @@ pub struct Resource {
     pub has_validator: bool,
     /// By variant, and then by user.
     pub reads: Vec<Vec<Arc<Read>>>,
+    /// Set if its body is large.
+    pub serving: Option<Serving>,
+    /// A guest's read for each of [`PARTS`], if its body is large and has a declared length.
+    pub ranged_reads: Vec<Arc<Read>>,
 }
 
 pub struct Application {
@@ -56,9 +63,12 @@ pub struct Application {
     pub resources: Vec<Resource>,
 }
 
+/// The resources from this index on have large bodies.
+pub const FIRST_LARGE: usize = 12;
+
 pub static APPLICATION: LazyLock<Application> = LazyLock::new(|| {
     let config = Source::default().parse(CONFIG).unwrap();
-    let plans = [
+    let plans: [_; FIRST_LARGE] = [
         (Kind::Page, "/pages/0", [2, 0, 0]),
         (Kind::Page, "/pages/1", [3, 3, 8]),
         (Kind::Page, "/pages/2", [600, 0, 0]),
@@ -72,10 +82,22 @@ pub static APPLICATION: LazyLock<Application> = LazyLock::new(|| {
         (Kind::Row, "/rows/10", [4, 2, 6]),
         (Kind::Account, "/account/11", [0, 0, 0]),
     ];
-    let resources = plans.into_iter().enumerate().map(|(index, (kind, target, seconds))| {
+    let large = [
+        ((Kind::Page, "/pages/12", [600, 0, 0]), Serving::Ranges),
+        ((Kind::Asset, "/assets/13.css", [3, 2, 5]), Serving::Ranges),
+        ((Kind::Page, "/pages/14", [4, 3, 8]), Serving::Tagged),
+        ((Kind::Page, "/pages/15", [3, 1, 600]), Serving::WeaklyTagged),
+        ((Kind::Translated, "/translated/16", [600, 3, 3]), Serving::Sized),
+        ((Kind::Page, "/pages/17", [600, 0, 0]), Serving::Chunked),
+        ((Kind::Asset, "/assets/18.css", [5, 2, 5]), Serving::Chunked),
+    ];
+    let plans = plans.map(|plan| (plan, None)).into_iter().chain(large.map(|(plan, serving)| (plan, Some(serving))));
+    let resources = plans.enumerate().map(|(index, ((kind, target, seconds), serving))| {
         let [ttl, stale, stale_if_error] = seconds.map(|seconds| seconds * 1000);
         let variants = if matches!(kind, Kind::Translated | Kind::Row) { VARIANTS.len() } else { 1 };
-        let reads = |variant| (0..USERS).map(|user| read(&config, kind, target, variant, user).into()).collect();
+        let reads =
+            |variant| (0..USERS).map(|user| read(&config, kind, target, (variant, user), None).into()).collect();
+        let parts = PARTS.iter().filter(|_| serving.is_some_and(|serving| serving != Serving::Chunked));
         Resource {
             kind,
             target: target.into(),
@@ -84,7 +106,9 @@ pub static APPLICATION: LazyLock<Application> = LazyLock::new(|| {
             ttl,
             stale,
             stale_if_error,
-            has_validator: index % 2 == 1,
+            has_validator: serving.map_or(index % 2 == 1, Serving::has_validator),
+            serving,
+            ranged_reads: parts.map(|part| read(&config, kind, target, (0, 0), Some(part)).into()).collect(),
             reads: (0..variants).map(reads).collect(),
         }
     });
@@ -100,12 +124,15 @@ impl Kind {
     }
 }
 
-fn read(config: &Config, kind: Kind, target: &str, variant: usize, user: usize) -> Read {
+fn read(config: &Config, kind: Kind, target: &str, (variant, user): (usize, usize), part: Option<&Range<u64>>) -> Read {
     let mut request = http::Request::get(target).header("host", HOST);
     match kind {
         Kind::Translated => request = request.header("accept-language", VARIANTS[variant]),
         Kind::Row if variant > 0 => request = request.header("x-flavour", VARIANTS[variant]),
         _ => {}
+    }
+    if let Some(part) = part {
+        request = request.header("range", format!("bytes={}-{}", part.start, part.end - 1));
     }
     if user > 0 {
         request = request.header("authorization", format!("Bearer {user}"));

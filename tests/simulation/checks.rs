@@ -59,8 +59,9 @@ impl Watch {
         }
     }
 
-    /// Checks an answer from an entry. The body is empty if it is still arriving.
-    pub fn entry(&self, node: &Node, entry: &Entry, served: Served) {
+    /// Checks an answer from an entry, and returns the fetch that made its head. The body is empty if it is still
+    /// arriving, or is kept in segments.
+    pub fn entry(&self, node: &Node, entry: &Entry, served: Served) -> Fetch {
         let (origin, asked, number) = (&node.world.origin, self.question, fetch_number(entry.field(&FETCH)));
         let fetch = origin.fetch(number);
         let body =
@@ -99,6 +100,7 @@ impl Watch {
         if served == Served::Hit && asked.user == 0 && !is_narrowed {
             node.copies.borrow_mut().insert((asked.resource, asked.variant), number);
         }
+        fetch
     }
 
     /// A node that has served a copy must go on answering at once until the end of that copy's stale window.
@@ -111,7 +113,7 @@ impl Watch {
         // Jitter takes up to a tenth off a lifetime, and a copy from Redis loses the time of its journey.
         let stale = if fetch.status == 404 { 0 } else { resource.stale };
         let usable_until = fetch.answered + resource.ttl * 9 / 10 + stale - 2 * world.server.longest_delay.get();
-        if asked.user == 0 && is_undisturbed && now() < usable_until {
+        if asked.user == 0 && is_undisturbed && !world.may_have_retired(fetch) && now() < usable_until {
             world.counts.borrow_mut().held_to_copy += 1;
             require!(is_hit, "nobody waits", "{} made {asked} wait, although it had fetch {number}", node.name);
         }
@@ -136,13 +138,14 @@ impl Watch {
         require!(is_excused, "no needless failure", "{} failed {}", node.name, self.question);
     }
 
-    pub fn waited(&self, node: &Node) {
+    /// Checks the wait for a head or for a piece of a body, which has just ended.
+    pub fn waited(&self, node: &Node, since: i64) {
         let bound = match &node.world {
-            world if world.is_calm_since(self.began) && world.origin.slow_until.get() < self.began => LONGEST_CALM_WAIT,
-            world if world.origin.slow_until.get() < self.began => LONGEST_WAIT_WITHOUT_REDIS,
+            world if world.is_calm_since(since) && world.origin.slow_until.get() < since => LONGEST_CALM_WAIT,
+            world if world.origin.slow_until.get() < since => LONGEST_WAIT_WITHOUT_REDIS,
             _ => LONGEST_WAIT,
         };
-        let waited = now() - self.began;
+        let waited = now() - since;
         require!(waited <= bound, "bounded wait", "{} took {waited} ms for {}", node.name, self.question);
     }
 }
@@ -162,7 +165,7 @@ pub fn one_fill(node: &Node, id: Id, this: FillRecord) {
         || format!("{} began fetch {number} of {question} after fetch {} by node-{}", node.name, last.fetch, last.node);
     let is_unpurged = last.purges.min(this.purges) == node.memory.purges.latest();
     require!(!(last.node == node.number && is_unpurged && ended > now()), "one fill on a node", "{}", what());
-    if is_watched(last.created.min(this.created)) {
+    if is_watched(last.created.min(this.created)) && !world.may_have_retired(world.origin.fetch(last.fetch)) {
         // The earliest refresh comes at half of a lifetime that jitter has cut by a tenth.
         let is_due = ended <= now() && now() >= answered + question.resource().ttl * 2 / 5;
         require!(is_due, "one fill in the fleet", "{}", what());

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use herdgate::config::Source;
 use herdgate::fleet::{Fleet, Lease};
 use herdgate::machine::{Heartbeat, HeartbeatReply, LeaseEnd, LogRecord, Logged, Lookup, LookupReply};
+use herdgate::policy::stored::Summary;
 use herdgate::policy::{self, Answer, Blame, Entry, Moment, Position, Purge, Read, Refusal, Selector, Time, Vary};
 use http::{HeaderMap, StatusCode};
 
@@ -22,10 +23,10 @@ use crate::support::RedisServer;
 const SEQUENCES: u64 = 100;
 const STEPS: usize = 60;
 /// No multiple of this is less than [`LONGEST_SEQUENCE`] before a time at which a key expires.
-const TIME_STEP: i64 = 1500;
+pub const TIME_STEP: i64 = 1500;
 /// If a sequence takes longer, real time may have expired a key, and it is tried again.
-const LONGEST_SEQUENCE: Duration = Duration::from_millis(450);
-const AGE_KEYS: &str = "for _, key in ipairs(redis.call('KEYS', '*')) do
+pub const LONGEST_SEQUENCE: Duration = Duration::from_millis(450);
+pub const AGE_KEYS: &str = "for _, key in ipairs(redis.call('KEYS', '*')) do
   local left = redis.call('PTTL', key)
   if left >= 0 then redis.call('PEXPIRE', key, left - ARGV[1]) end
 end";
@@ -139,7 +140,13 @@ impl Sides<'_> {
         let any_holder = || &self.holders[random::below(self.holders.len())];
         let (holder, stamp) = (any_holder(), Position { epoch: 7, number: random::below(9) as u64 });
         let Holder { lease, claim, .. } = holder;
-        match random::below(14) {
+        match random::below(15) {
+            14 => {
+                let entry = holder.entry();
+                entries.reclaim(&Summary::of(&entry, stamp, Time(0), 0), false).await.unwrap();
+                model.reclaim(entry.id, entry.meta.version, now);
+                ["reclaim"; 2].map(String::from)
+            }
             0 => [entries.knows_of(&claim.target).await.unwrap(), model.knows_of(claim.target.clone(), now)]
                 .map(|knows| format!("knows {knows}")),
             1..3 => [entries.renew(lease).await.unwrap(), model.renew(claim, now)].map(|it| format!("renew {it}")),

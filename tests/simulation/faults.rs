@@ -31,6 +31,8 @@ pub enum Fault {
     NodeKilled,
     /// It loses some of its entries.
     MemoryEvicting,
+    /// Redis and all nodes lose some segments. Only the scenarios with large bodies have this fault.
+    SegmentsEvicted,
     OriginSlow,
     OriginFailing,
 }
@@ -65,7 +67,14 @@ impl Fault {
             }
             Fault::RedisFlushed => lose_keys(&|| server.redis.borrow_mut().keys = Keys::default()),
             Fault::RedisEvicting => repeat(lasts, || server.redis.borrow_mut().evict()).await,
-            Fault::LogTrimmed => repeat(lasts, || server.redis.borrow_mut().trim_log()).await,
+            Fault::LogTrimmed => {
+                world.has_trimmed_log.set(true);
+                repeat(lasts, || server.redis.borrow_mut().trim_log()).await
+            }
+            Fault::SegmentsEvicted => {
+                server.redis.borrow_mut().keys.segments.evict_some();
+                fleet.nodes.borrow().iter().for_each(|node| node.segments.evict_some());
+            }
             Fault::RepliesLost => hold(&server.impairments.loses_replies, lasts).await,
             Fault::MessagesLost => hold(&server.impairments.loses_messages, lasts).await,
             Fault::NodeCutOff => hold(&node.link.impairments().cut, lasts).await,

@@ -9,10 +9,11 @@ use herdgate::machine::{
     BodyEvent, Denial, Fill, FillCommand, FillEvent, FillRequest, FillStep, Flight, Joined, LEASE_RENEWED_EVERY,
     LeaseEnd, Lookup, LookupReply, Notice, Outcome, Overloaded, Unavailable,
 };
-use herdgate::policy::{Entry, Position, Request};
+use herdgate::policy::{Entry, Position, Refusal, Request};
 use http::Response;
 
 use crate::application::Question;
+use crate::download::{self, Cutter};
 use crate::executor::{Latch, now, sleep, timeout};
 use crate::network::{NORMAL, URGENT};
 use crate::node::{Mailbox, Node};
@@ -111,7 +112,12 @@ impl Driver {
             FillCommand::Admit(_) => FillEvent::Admitted(self.admit().await),
             FillCommand::Send { request, .. } => self.send(request).await,
             FillCommand::Buffer(_) => unreachable!("no client sends GraphQL"),
-            FillCommand::Download { .. } => unreachable!("no body is large"),
+            FillCommand::Download { head, indexes, .. } => {
+                let (body, manifest) =
+                    (self.node.world.origin.large_body(self.record.fetch), head.body.manifest().unwrap());
+                download::start(&self.node, Cutter { body, manifest, indexes, checksum: 0 }).await;
+                FillEvent::Body(BodyEvent::Complete { body: head.body.clone(), is_superseded: false })
+            }
             FillCommand::Receive { body, .. } => FillEvent::Body(self.receive(body).await),
             FillCommand::KeepReceiving => {
                 let sent = self.node.world.origin.send_slow_body(self.record.fetch).await;
@@ -209,7 +215,12 @@ impl Driver {
     async fn receive(&mut self, body: Body) -> BodyEvent {
         let Body::Whole(body) = body else { unreachable!("the origin sends whole bodies") };
         self.body = body;
-        if self.node.world.origin.fetch(self.record.fetch).status != 304 && random::one_in(5) {
+        let (origin, fetch) = (&self.node.world.origin, self.node.world.origin.fetch(self.record.fetch));
+        if fetch.status == 200 && fetch.question.resource().serving.is_some() {
+            let sent = origin.send_slow_body(self.record.fetch).await;
+            return sent.map_or_else(BodyEvent::Broken, |()| BodyEvent::Overflow(Refusal::TooLarge));
+        }
+        if fetch.status != 304 && random::one_in(5) {
             self.node.world.origin.fetches.borrow_mut()[self.record.fetch].ended = i64::MAX;
             sleep(2).await;
             return BodyEvent::Slow;

@@ -39,6 +39,7 @@ impl Fleet {
         let node = nodes.remove(index);
         note!("{} is killed", node.name);
         node.is_alive.set(false);
+        self.world.killed.borrow_mut().push(node.number);
         true
     }
 

@@ -4,29 +4,37 @@
 //! | files | job |
 //! |---|---|
 //! | `executor`, `random`, `trace`, `counts` | time, chance and reporting |
-//! | `application`, `origin`, `redis`, `network`, `world` | the models |
+//! | `application`, `large`, `origin`, `redis`, `redis_segments`, `network`, `world` | the models |
 //! | `node`, `fleet`, `read`, `fill`, `purger` | the drivers of the real state machines |
+//! | `node_segments`, `download`, `segment_reader` | the drivers for large bodies |
 //! | `scenario`, `faults`, `changes` | what happens |
-//! | `checks` | what must hold |
-//! | `contract`, `support` | holds the model of Redis to the real scripts |
+//! | `checks`, `body_checks` | what must hold |
+//! | `contract`, `segment_contract`, `support` | holds the model of Redis to the real scripts |
 
 mod application;
+mod body_checks;
 mod changes;
 mod checks;
 mod contract;
 mod counts;
+mod download;
 mod executor;
 mod faults;
 mod fill;
 mod fleet;
+mod large;
 mod network;
 mod node;
+mod node_segments;
 mod origin;
 mod purger;
 mod random;
 mod read;
 mod redis;
+mod redis_segments;
 mod scenario;
+mod segment_contract;
+mod segment_reader;
 mod support;
 mod trace;
 mod world;

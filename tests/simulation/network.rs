@@ -20,6 +20,11 @@ pub const URGENT: i64 = 100;
 /// The deadline of any other call.
 pub const NORMAL: i64 = 1000;
 
+/// The id under which nodes wake each other about a segmented body.
+pub fn signal_of(body: u64) -> Id {
+    Id::of(&[&body.to_be_bytes()])
+}
+
 /// Each field counts the faults of its kind that are in force.
 #[derive(Default)]
 pub struct Impairments {
@@ -55,6 +60,7 @@ impl Server {
             self.log_grew.notify();
         }
         redis.published.drain(..).for_each(|id| spawn(self.clone().announce(id)));
+        redis.keys.segments.published.drain(..).for_each(|body| spawn(self.clone().announce(signal_of(body))));
         reply
     }
 

@@ -18,12 +18,13 @@ use http::Response;
 use crate::application::APPLICATION;
 use crate::executor::{self, Latch, Signal, now};
 use crate::network::Link;
+use crate::node_segments::NodeSegments;
 use crate::redis::span;
 use crate::world::World;
 use crate::{origin, random};
 
 /// Large enough that nothing is evicted, since the real cache evicts by the real clock and by random hashes.
-const MEMORY: u64 = 1 << 30;
+const MEMORY: u64 = 1 << 40;
 
 /// How a fill's outcome reaches its waiters, as in `fill::mailbox`.
 #[derive(Default)]
@@ -49,6 +50,7 @@ pub struct Node {
     pub world: Rc<World>,
     pub link: Link,
     pub memory: Memory,
+    pub segments: NodeSegments,
     pub routes: Vec<Arc<RouteState>>,
     pub flights: Flights<Rc<Mailbox>>,
     /// The leases that it is giving up, as in `fill::releases`.
@@ -79,6 +81,7 @@ impl Node {
             world: world.clone(),
             link: Link::new(&world.server),
             memory: Memory::new(MEMORY),
+            segments: NodeSegments::default(),
             routes: APPLICATION.config.routes.iter().cloned().map(route).collect(),
             flights: Flights::default(),
             releases: RefCell::default(),
@@ -103,8 +106,9 @@ impl Node {
         self.is_joined.get() && self.link.is_up()
     }
 
-    /// Drops about half of the entries.
+    /// Drops about half of the entries, and some segments.
     pub fn evict_some(&self) {
+        self.segments.evict_some();
         for read in APPLICATION.resources.iter().flat_map(|resource| &resource.reads).filter(|_| random::one_in(2)) {
             self.memory.find(&read[0], None, Time(now())).entry.inspect(|entry| self.memory.retire(entry));
         }

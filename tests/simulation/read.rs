@@ -1,43 +1,61 @@
 //! One client's read on one node. It mirrors `src/proxy/{receive,hit,miss}.rs`, `src/fill/resolve.rs` and the refresh
 //! of an entry in `src/refresh/work.rs`.
 
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use herdgate::body::Body;
-use herdgate::machine::{self, Join, Next, Purpose, RefreshNeed, Resolution, Waiter};
+use herdgate::machine::{self, Join, Next, Purpose, RefreshNeed, Resolution, SegmentError, Waiter};
 use herdgate::memory::MemoryLookup;
 use herdgate::policy::{Access, Entry, Read, Time};
 use http::Response;
 
 use crate::application::Question;
+use crate::body_checks::BodyWatch;
 use crate::checks::{Served, Watch};
 use crate::executor::{now, sleep, timeout};
+use crate::large::PARTS;
 use crate::node::Node;
+use crate::segment_reader::SegmentReader;
 use crate::trace::note;
 use crate::{fill, random};
 
 const PATIENCE_WHEN_FAILING: i64 = 500;
 
 pub fn start(node: &Rc<Node>, question: Question) {
+    begin(node, question, question.read(), None);
+}
+
+/// A guest reads one of the [`PARTS`] of a large body.
+pub fn start_part(node: &Rc<Node>, resource: usize) {
+    let (question, number) = (Question { resource, variant: 0, user: 0 }, random::below(PARTS.len()));
+    if let Some(read) = question.resource().ranged_reads.get(number) {
+        node.world.may_lack_segments.set(true);
+        begin(node, question, read, Some(PARTS[number].clone()));
+    }
+}
+
+fn begin(node: &Rc<Node>, question: Question, read: &Arc<Read>, part: Option<Range<u64>>) {
     let (watch, time) = (Watch::begin(node, question), Time(now()));
     let rules = &node.routes[question.resource().kind.route()].rules;
     // The reads are made once and shared, so one is copied only if its key must be narrowed.
-    let mut read = question.read().clone();
+    let mut read = read.clone();
     let mut found = node.memory.find(&read, None, time);
     if found.entry.as_ref().is_some_and(|entry| matches!(read.access(entry, rules), Access::Unlike(_))) {
         found = node.memory.find_alike(Arc::make_mut(&mut read), rules, time);
     }
     let hit = found.entry.as_ref().filter(|entry| entry.is_usable(time) && read.may_use(entry, rules));
     watch.started(node, hit.is_some());
-    if let Some(entry) = hit {
+    if let Some(entry) = hit.filter(|entry| entry.body.manifest().is_none()) {
         keep_fresh(node, question, &read, entry);
-        return watch.entry(node, entry, Served::Hit);
+        watch.entry(node, entry, Served::Hit);
+        return;
     }
     note!("{} misses {question}", node.name);
     node.world.counts.borrow_mut().waited += 1;
     node.waiting.set(node.waiting.get() + 1);
-    node.spawn(miss(node.clone(), watch, read, found));
+    node.spawn(miss(node.clone(), watch, read, part, found));
 }
 
 fn keep_fresh(node: &Rc<Node>, question: Question, read: &Read, entry: &Entry) {
@@ -56,30 +74,86 @@ fn keep_fresh(node: &Rc<Node>, question: Question, read: &Read, entry: &Entry) {
     }
 }
 
-async fn miss(node: Rc<Node>, watch: Watch, read: Arc<Read>, found: MemoryLookup) {
+async fn miss(node: Rc<Node>, watch: Watch, read: Arc<Read>, part: Option<Range<u64>>, found: MemoryLookup) {
     let resource = watch.question.resource();
     let (route, tags) = (node.routes[resource.kind.route()].clone(), vec![resource.route_tag.clone()]);
     let mut waiter = Waiter::new(route, read, tags, Purpose::Client, node.context());
-    let (resolution, response) = resolve(&node, &mut waiter, Some(found)).await;
-    note!("{} resolves {} as {}", node.name, watch.question, <&str>::from(&resolution));
+    let (mut found, mut may_retry) = (Some(found), true);
+    loop {
+        let since = now();
+        let (resolution, response) = resolve(&node, &mut waiter, found.take()).await;
+        note!("{} resolves {} as {}", node.name, watch.question, <&str>::from(&resolution));
+        let served = answer(&node, &watch, waiter.read(), resolution, response).await;
+        watch.waited(&node, since);
+        let Some((entry, served)) = served else { break };
+        let head = watch.entry(&node, &entry, served);
+        let Some(manifest) = entry.body.manifest() else { break };
+        let reader = SegmentReader::new(&node, waiter.read(), &entry, manifest);
+        match send_segments(&node, &watch, reader, BodyWatch::begin(&node, head, part.clone())).await {
+            Ok(()) => {}
+            Err(SegmentError::Changed) if std::mem::take(&mut may_retry) => continue,
+            Err(SegmentError::Changed | SegmentError::Missing) => pass(&node, &watch, waiter.read()).await,
+            Err(SegmentError::Failed(_) | SegmentError::Overloaded(_)) => watch.failure(&node),
+        }
+        break;
+    }
+    node.waiting.set(node.waiting.get() - 1);
+}
+
+/// Returns the entry to answer from, unless the read has had another answer.
+async fn answer(
+    node: &Rc<Node>,
+    watch: &Watch,
+    read: &Read,
+    resolution: Resolution,
+    response: Option<Response<Body>>,
+) -> Option<(Arc<Entry>, Served)> {
     match (resolution, response) {
         (Resolution::Hit(entry, _), _) => {
-            keep_fresh(&node, watch.question, waiter.read(), &entry);
-            watch.entry(&node, &entry, Served::Hit);
+            keep_fresh(node, watch.question, read, &entry);
+            return Some((entry, Served::Hit));
         }
         (Resolution::Substitute(entry) | Resolution::Rescued(entry, _), _) => {
-            watch.entry(&node, &entry, Served::InPlaceOfOrigin)
+            return Some((entry, Served::InPlaceOfOrigin));
         }
         (Resolution::Fetched { entry, .. } | Resolution::Collapsed(entry), _)
-        | (Resolution::Streaming { head: entry, .. }, _) => watch.entry(&node, &entry, Served::FromFill),
-        (Resolution::OwnResponse(_) | Resolution::OwnFailure(_), Some(response)) => {
-            watch.own_response(&node, &response)
-        }
-        (Resolution::Failed(_) | Resolution::OwnFailure(_) | Resolution::Overloaded(_), _) => watch.failure(&node),
-        _ => pass(&node, &watch, waiter.read()).await,
+        | (Resolution::Streaming { head: entry, .. }, _) => return Some((entry, Served::FromFill)),
+        (Resolution::OwnResponse(_) | Resolution::OwnFailure(_), Some(response)) => watch.own_response(node, &response),
+        (Resolution::Failed(_) | Resolution::OwnFailure(_) | Resolution::Overloaded(_), _) => watch.failure(node),
+        _ => pass(node, watch, read).await,
     }
-    watch.waited(&node);
-    node.waiting.set(node.waiting.get() - 1);
+    None
+}
+
+/// Sends a body to a client that may stall. An error means that nothing has been sent, not even the head.
+async fn send_segments(
+    node: &Node,
+    watch: &Watch,
+    mut reader: SegmentReader<'_>,
+    mut body: BodyWatch<'_>,
+) -> Result<(), SegmentError> {
+    let stalls_at = random::below(64);
+    for sent in 0.. {
+        let since = now();
+        let next = reader.next().await;
+        watch.waited(node, since);
+        match next {
+            Ok(Some(data)) => body.piece(&data),
+            Ok(None) => {
+                body.clean_end();
+                break;
+            }
+            Err(error) if sent == 0 => return Err(error),
+            Err(_) => {
+                body.cut();
+                break;
+            }
+        }
+        if sent == stalls_at {
+            sleep(random::within(1..=1500)).await;
+        }
+    }
+    Ok(())
 }
 
 async fn resolve(

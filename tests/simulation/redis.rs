@@ -12,6 +12,7 @@ use herdgate::machine::{
 use herdgate::policy::{Entry, Id, Position, Time, Vary, stored};
 
 use crate::random;
+use crate::redis_segments::SegmentKeys;
 
 const LEASE_MS: i64 = LEASE_LASTS.as_millis() as i64;
 
@@ -107,6 +108,7 @@ pub struct Keys {
     /// When each node was last heard, and its position unless it has left.
     roster: BTreeMap<String, (i64, Option<Position>)>,
     unlisted_until: Option<i64>,
+    pub segments: SegmentKeys,
 }
 
 #[derive(Default)]
@@ -133,6 +135,7 @@ impl Redis {
         keys.leases.evict_some();
         keys.vary.evict_some();
         keys.traces.evict_some();
+        keys.segments.evict_some();
         self.has_evicted = true;
     }
 
@@ -238,6 +241,13 @@ impl Redis {
             self.keys.leases.0.insert(claim.id, (Lease { outcome, ..lease }, expires));
         } else {
             self.keys.leases.0.remove(&claim.id);
+        }
+    }
+
+    pub fn reclaim(&mut self, id: Id, version: u64, now: i64) {
+        if self.keys.stale.get(&id, now).is_some_and(|(value, _)| value[1..9] == version.to_be_bytes()) {
+            self.keys.stale.0.remove(&id);
+            self.keys.fresh.0.remove(&id);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use crate::application::{APPLICATION, Kind, Question, USERS};
+use crate::application::{APPLICATION, FIRST_LARGE, Kind, Question, USERS};
 use crate::counts::Counts;
 use crate::executor::{self, now, sleep, spawn};
 use crate::faults::Fault;
@@ -17,6 +17,9 @@ pub struct Report {
     pub counts: Counts,
     pub violation: Option<Violation>,
 }
+
+/// One scenario in this many has a large body, since each read of one takes dozens of steps.
+const LARGE_RARITY: usize = 6;
 
 struct Plan {
     /// When the clients stop.
@@ -34,9 +37,13 @@ pub fn run(seed: u64, load: i64) -> Report {
     random::seed(seed);
     let size = if random::one_in(50) { random::within(7..=32) } else { random::pick(&[1, 2, 2, 2, 3, 3, 4, 6]) };
     let lasts = if random::one_in(20) { 70_000 } else { random::within(4000..=16_000) };
-    let fleet = Fleet::start(World::new(Origin::new(random::pick(&[5, 40, 150]))), size as usize);
-    let resources =
-        (0..random::within(1..=3 + load.ilog2() as i64)).map(|_| random::below(APPLICATION.resources.len())).collect();
+    let world = World::new(Origin::new(random::pick(&[5, 40, 150])), random::one_in(3));
+    let fleet = Fleet::start(world, size as usize);
+    let mut resources: Vec<_> =
+        (0..random::within(1..=3 + load.ilog2() as i64)).map(|_| random::below(FIRST_LARGE)).collect();
+    let large = FIRST_LARGE + random::below(APPLICATION.resources.len() - FIRST_LARGE);
+    let large = (size <= 6 && random::one_in(LARGE_RARITY)).then_some(large);
+    resources.extend(large);
     let signed_in = random::pick(&[3, 8, 40]) * load.isqrt() as usize;
     let plan = Rc::new(Plan { ends: now() + lasts, lasts, resources, signed_in, load });
 
@@ -51,6 +58,9 @@ pub fn run(seed: u64, load: i64) -> Report {
     }
     if lasts > 10_000 && random::one_in(3) {
         spawn(miss_purges(fleet.clone(), plan.clone()));
+    }
+    if let Some(resource) = large.filter(|_| !random::one_in(4)) {
+        spawn(disturb_downloads(fleet.clone(), plan.clone(), resource));
     }
     spawn(change(fleet.clone(), plan.clone()));
     spawn(browse(fleet.clone(), plan));
@@ -67,11 +77,12 @@ impl Plan {
         Question { resource, variant: random::below(APPLICATION.resources[resource].reads.len()), user }
     }
 
-    /// What is never stored gets few of the reads under a high load, since each of them is a fetch.
+    /// What is never stored gets few of the reads under a high load, since each of them is a fetch. So does a
+    /// large body.
     fn resource(&self) -> Option<usize> {
         let resource = random::pick(&self.resources);
-        (APPLICATION.resources[resource].kind != Kind::Account || random::one_in(self.load as usize))
-            .then_some(resource)
+        let is_costly = APPLICATION.resources[resource].kind == Kind::Account || resource >= FIRST_LARGE;
+        (!is_costly || random::one_in(self.load as usize)).then_some(resource)
     }
 }
 
@@ -126,6 +137,28 @@ async fn miss_purges(fleet: Rc<Fleet>, plan: Rc<Plan>) {
     }
     sleep(purges_end + random::within(1..=100)).await;
     random::pick(&[Fault::LogTrimmed, Fault::RedisFlushed, Fault::RedisKilled]).inflict(fleet, 1).await;
+}
+
+/// While clients are in the middle of a large body, it changes or is purged, and its segments or its node are lost.
+async fn disturb_downloads(fleet: Rc<Fleet>, plan: Rc<Plan>, resource: usize) {
+    for _ in 0..2 {
+        sleep(random::within(0..=plan.lasts / 3)).await;
+        for _ in 0..random::pick(&[0, 0, 3]) {
+            read::start_part(&fleet.any_node(), resource);
+            sleep(random::within(0..=100)).await;
+        }
+        herd(fleet.clone(), plan.clone(), resource).await;
+        for _ in 0..3 {
+            sleep(random::within(0..=150)).await;
+            let node = fleet.any_node();
+            match random::below(6) {
+                0 => node.spawn(changes::purge(fleet.clone(), node.clone(), resource)),
+                1 | 2 => fleet.world.origin.change(resource),
+                3 => spawn(Fault::NodeKilled.inflict(fleet.clone(), 100)),
+                _ => spawn(Fault::SegmentsEvicted.inflict(fleet.clone(), 0)),
+            }
+        }
+    }
 }
 
 /// Purges and writes. Reads come just before and just after many of them, since that is where the races are.
