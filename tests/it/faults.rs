@@ -8,6 +8,7 @@ mod catalog;
 mod checker;
 mod client;
 mod counts;
+mod drills;
 mod episode;
 mod fault;
 mod gauges;
@@ -29,6 +30,7 @@ use rand::prelude::*;
 use calm::CalmPhases;
 use checker::Checker;
 use counts::Count;
+use drills::Drills;
 use episode::Episode;
 use gauges::Gauges;
 use testbed::{NODES, Testbed};
@@ -50,6 +52,8 @@ fn promises_hold_under_faults() {
     let (calm_millis, hold_millis) = if seconds == 0 { (1000, 300..900) } else { (3000, 300..6000) };
     let (mut rng, checker) = (StdRng::seed_from_u64(seed), Arc::new(Checker::default()));
     let mut testbed = Testbed::start(checker.clone());
+    let drills = Drills::new(&testbed);
+    drills.open();
     let clients = start_clients(&testbed, rate, &mut rng);
     // The calm phases use a varying amount of randomness, which must not change the faults that a seed gives.
     let (calm, mut calm_rng) = (CalmPhases::new(Duration::from_millis(calm_millis)), StdRng::from_rng(&mut rng));
@@ -79,13 +83,16 @@ fn promises_hold_under_faults() {
     checker.stopped.store(true, SeqCst);
     let crashed = clients.into_iter().filter_map(|client| client.join().err()).count();
     let growth = gauges.check(&checker);
+    if !checker.has_violations() {
+        drills.close(&mut testbed);
+    }
     println!("\nseed {seed}, {} s\n\n{}\n{growth}", started.elapsed().as_secs(), checker.summary());
     assert!(!checker.has_violations() && crashed == 0, "{crashed} clients failed\n{}", checker.violations());
     assert!(made_strict_checks(&checker), "the probes found too little steady time for the strict checks");
     checker.assert_all_was_checked();
 }
 
-/// Starts the writers, and readers that together aim for `rate` reads a second.
+/// Starts the writers, the drills, and readers that together aim for `rate` reads a second.
 fn start_clients(testbed: &Testbed, rate: u64, rng: &mut StdRng) -> Vec<JoinHandle<()>> {
     // A reader is blocked while its node is frozen, so a high rate takes more of them.
     let readers = NODES * (rate as usize / 100).clamp(5, 16);
@@ -97,7 +104,10 @@ fn start_clients(testbed: &Testbed, rate: u64, rng: &mut StdRng) -> Vec<JoinHand
             _ => readers::run(&checker, client, rng, period),
         })
     };
-    (0..WRITERS + readers).map(start).collect()
+    let mut clients: Vec<_> = (0..WRITERS + readers).map(start).collect();
+    let (drills, mut rng) = (Drills::new(testbed), StdRng::from_rng(rng));
+    clients.push(thread::spawn(move || drills.run(&mut rng)));
+    clients
 }
 
 fn made_strict_checks(checker: &Checker) -> bool {

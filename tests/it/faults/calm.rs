@@ -39,6 +39,7 @@ impl CalmPhases {
             checker.count(Count::SteadyCalms);
             checker.origin_healthy.begin();
             checker.caches_intact.begin();
+            checker.drill_purges_arrived.begin();
             self.check_delivered(testbed, &unconfirmed, rng);
         }
         checker.end_calm(&steady);

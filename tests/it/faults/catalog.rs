@@ -4,6 +4,7 @@
 use std::sync::LazyLock;
 
 use rand::prelude::*;
+use strum::VariantArray;
 
 pub const ITEMS: usize = 16;
 /// Items also carry the tag `column:N`, where N is their id modulo this, so that one purge can cover many kinds.
@@ -13,8 +14,11 @@ pub const USERS: [&str; 4] = ["ann", "bob", "eve", "joe"];
 /// Stands for no user, or no variant.
 pub const NONE: &str = "-";
 
+/// The answer to a signed request is never kept in segments, so a chunked one that is too long is relayed.
+const SIGNATURE: &str = "?signature=abc";
+
 pub const CONFIG: &str = "
-limits: {entry_size: 512KiB}
+limits: {entry_size: 10752KiB}
 defaults: {key: {ignore_headers: [X-Read]}}
 routes:
   - {name: keyed, path: '/keyed/{id}', credentials: key}
@@ -24,7 +28,7 @@ routes:
   - {name: probe, path: '/probe/{id}', params: {id: int}}
 ";
 
-/// A kind of URL. Those in `Kind::PURGED` must come first, because they index the table of versions.
+/// A kind of URL. Those in `Kind::PURGED`, and then `Segmented`, must come first, because they index the table of versions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::EnumString, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum Kind {
@@ -42,12 +46,15 @@ pub enum Kind {
     Chunked,
     /// A 404 in every other version.
     Intermittent,
+    /// 10 MiB, so it is kept in segments. Its id says how it is [served](Serving). Only the drills read and change it.
+    Segmented,
     /// Refreshed all the time, and never purged by name.
     Hot,
     /// A new URL a few times a second, which all readers want at once.
     Herd,
     /// A 404 on ever-new URLs.
     Missing,
+    /// Above `limits.entry_size`. Only the drills read it.
     Oversized,
     Private,
     NoStore,
@@ -74,8 +81,7 @@ impl Kind {
             705..765 => Intermittent,
             765..905 => Hot,
             905..955 => Herd,
-            955..965 => Missing,
-            965 => Oversized,
+            955..966 => Missing,
             other => [Private, NoStore, Cookie, Plain][other % 4],
         }
     }
@@ -106,6 +112,28 @@ impl Kind {
     }
 }
 
+/// How much help the origin gives a cache with a segmented item.
+#[derive(Clone, Copy, Debug, PartialEq, strum::VariantArray)]
+pub enum Serving {
+    /// A length, a strong ETag and ranges.
+    Ranges,
+    /// A length and a strong ETag.
+    Tagged,
+    /// Only a length.
+    Sized,
+    Chunked,
+}
+
+impl Serving {
+    pub fn is_resumable(self) -> bool {
+        matches!(self, Serving::Ranges | Serving::Tagged)
+    }
+
+    pub fn item(self) -> Item {
+        Item { kind: Segmented, id: self as usize }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Item {
     pub kind: Kind,
@@ -113,25 +141,30 @@ pub struct Item {
 }
 
 impl Item {
-    pub const VERSIONED: usize = Kind::PURGED.len() * ITEMS;
+    pub const VERSIONED: usize = (Segmented as usize + 1) * ITEMS;
 
-    /// All the items that have versions.
+    /// All the items that the writers change.
     pub fn all_versioned() -> impl Iterator<Item = Item> {
         Kind::PURGED.into_iter().flat_map(|kind| (0..ITEMS).map(move |id| Item { kind, id }))
     }
 
     pub fn parse(path: &str) -> Option<Item> {
-        let (kind, id) = path.strip_prefix('/')?.split_once('/')?;
+        let (kind, id) = path.trim_end_matches(SIGNATURE).strip_prefix('/')?.split_once('/')?;
         Some(Item { kind: kind.parse().ok()?, id: id.parse().ok()? })
     }
 
     pub fn path(self) -> String {
-        format!("/{}/{}", self.kind.name(), self.id)
+        let query = if self.kind == Oversized && self.id == 0 { SIGNATURE } else { "" };
+        format!("/{}/{}{query}", self.kind.name(), self.id)
+    }
+
+    pub fn serving(self) -> Option<Serving> {
+        (self.kind == Segmented).then(|| Serving::VARIANTS[self.id])
     }
 
     /// Its index in a table of versions. Only the kinds that are purged have one.
     pub fn version_index(self) -> Option<usize> {
-        Some(self.kind as usize * ITEMS + self.id).filter(|_| (self.kind as usize) < Kind::PURGED.len())
+        Some(self.kind as usize * ITEMS + self.id).filter(|_| self.kind as usize <= Segmented as usize)
     }
 }
 
@@ -170,11 +203,18 @@ impl<'a> Content<'a> {
             Gzipped => 1100,
             Chunked => 40_000,
             Large => 200_000,
-            Oversized => 600_000,
+            Segmented => 10 << 20,
+            Oversized => 11 << 20,
             _ => 300,
         };
         let label = self.label();
         let checksum = crc32fast::hash(label.as_bytes());
-        [format!("{label} {checksum:08x}\n").as_bytes(), &FILLER[checksum as usize % 400_000..][..length]].concat()
+        // A long body repeats its filler. The period is a prime, so no two of its segments are alike.
+        let (first_line, filler) =
+            (format!("{label} {checksum:08x}\n"), &FILLER[checksum as usize % 400_000..][..599_999]);
+        let mut pieces = vec![filler; length / filler.len()];
+        pieces.insert(0, first_line.as_bytes());
+        pieces.push(&filler[..length % filler.len()]);
+        pieces.concat()
     }
 }

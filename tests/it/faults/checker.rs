@@ -63,6 +63,8 @@ pub struct Checker {
     pub origin_healthy: Condition,
     /// No fault allows a node to drop all its entries, or to repeat a fetch that is in flight.
     pub caches_intact: Condition,
+    /// No purge of a segmented item may still be on its way to a node.
+    pub drill_purges_arrived: Condition,
     pub writers_paused: AtomicBool,
     /// Clients send only the reads that are checked for duplicate fetches, which spares a busy machine.
     pub light_load: AtomicBool,
@@ -117,6 +119,10 @@ impl Checker {
         if let Some(calm) = &mut *self.calm.lock().unwrap() {
             calm.watched_fetches.push(began..Instant::now());
         }
+    }
+
+    pub fn is_calm(&self) -> bool {
+        self.calm.lock().unwrap().is_some()
     }
 
     pub fn begin_calm(&self) {

@@ -18,6 +18,14 @@ pub struct Client {
     connections: [Option<Connection>; 2],
 }
 
+/// An exchange whose connection broke.
+pub struct Broken {
+    error: io::Error,
+    started: Instant,
+    /// The head, if that has arrived, with the start of the body.
+    pub start: Option<Response>,
+}
+
 impl Client {
     pub fn new(slots: NodeSlots, home: usize) -> Client {
         let node = slots.read().unwrap()[home].clone();
@@ -38,25 +46,46 @@ impl Client {
 
     /// Returns `None` if the connection broke, which is a violation unless a fault excuses it.
     pub fn send(&mut self, checker: &Checker, request: &Request, admin: bool) -> Option<Response> {
-        let (started, mut had_head) = (Instant::now(), false);
+        self.exchange(request, admin, || ()).map_err(|broken| self.judge(checker, &broken, admin)).ok()
+    }
+
+    /// Runs `meanwhile` after the head has arrived, and before it reads the body.
+    pub fn exchange(&mut self, request: &Request, admin: bool, meanwhile: impl FnOnce()) -> Result<Response, Broken> {
+        let (started, mut start) = (Instant::now(), None);
         let connection = &mut self.connections[usize::from(admin)];
-        let mut exchange = || -> io::Result<Response> {
+        let exchange = || -> io::Result<Response> {
             let open = match connection.take() {
                 Some(open) => open,
                 None => Connection::try_open(if admin { self.node.admin } else { self.node.proxy })?,
             };
-            let streaming = connection.insert(open).try_ask(request)?;
-            had_head = true;
-            streaming.finish()
+            let mut streaming = connection.insert(open).try_ask(request)?;
+            meanwhile();
+            loop {
+                match streaming.piece() {
+                    Ok(Some(piece)) => streaming.response.body.extend_from_slice(&piece),
+                    Ok(None) => return Ok(streaming.response),
+                    Err(error) => {
+                        start = Some(streaming.response);
+                        return Err(error);
+                    }
+                }
+            }
         };
-        let error = match exchange() {
+        match exchange() {
             Ok(response) => {
                 connection.take_if(|_| response.header("connection") == Some("close"));
-                return Some(response);
+                Ok(response)
             }
-            Err(error) => error,
-        };
-        self.connections = [None, None];
+            Err(error) => {
+                self.connections = [None, None];
+                Err(Broken { error, started, start })
+            }
+        }
+    }
+
+    /// A broken connection is a violation unless a fault excuses it.
+    pub fn judge(&self, checker: &Checker, broken: &Broken, admin: bool) {
+        let (error, started, had_head) = (&broken.error, broken.started, broken.start.is_some());
         // A node that drains may refuse a request, but finishes any that it has begun to answer.
         let gone = self.node.was_killed() || (self.node.is_leaving() && (admin || !had_head));
         let what = format!("{} broke a connection: {error}", self.node.name);
@@ -68,7 +97,6 @@ impl Client {
             checker.count(Count::Excused);
             checker.violate_or_suspect(&checker.origin_healthy, started, Promise::NoError, what);
         }
-        None
     }
 }
 

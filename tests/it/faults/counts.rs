@@ -16,6 +16,14 @@ pub enum Count {
     CheckedForWaiting,
     #[strum(to_string = "of them, checked for reaching the origin")]
     CheckedForPassing,
+    #[strum(to_string = "of them, segmented bodies that were checked to their end")]
+    SegmentedWhole,
+    #[strum(to_string = "of those, after the downloading node was killed")]
+    SegmentedAfterKill,
+    #[strum(to_string = "of them, resumable bodies that were rightly cut after a change or a purge")]
+    CutResumable,
+    #[strum(to_string = "of them, other segmented bodies that were rightly cut after a change")]
+    CutUnresumable,
     #[strum(to_string = "failed requests that a fault of the origin or of their own node excuses")]
     Excused,
     #[strum(to_string = "writes")]
@@ -28,6 +36,8 @@ pub enum Count {
     OriginRequests,
     #[strum(to_string = "of them, checked for a duplicate in the fleet (strict)")]
     CheckedForDuplicate,
+    #[strum(to_string = "of them, for the missing segments of a resumable body")]
+    SegmentRequests,
     #[strum(to_string = "episodes of overlapping faults")]
     Episodes,
     #[strum(to_string = "calm phases")]

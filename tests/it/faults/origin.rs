@@ -8,10 +8,11 @@ use std::sync::{Arc, Mutex};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use super::catalog::{COLUMNS, Content, Item, Kind, NONE};
+use super::catalog::{COLUMNS, Content, Item, Kind, NONE, Serving};
 use super::checker::{Checker, Promise};
 use super::counts::Count;
 use crate::support::{Call, Gate, Reply};
@@ -92,6 +93,9 @@ impl OriginScript {
             OriginBehaviour::Healthy => self.normal_reply(call, content, reply),
             OriginBehaviour::Failing => reply(503).body(format!("sorry, {user:?}")),
             OriginBehaviour::HangingUp if serial.is_multiple_of(3) => Reply::hang_up(),
+            OriginBehaviour::HangingUp if item.kind == Kind::Segmented => {
+                self.segmented_reply(call, content, reply, true)
+            }
             OriginBehaviour::HangingUp => {
                 with_cache_headers(reply(content.status()), content).chunk(content.body()[..100].to_vec()).cut()
             }
@@ -138,6 +142,9 @@ impl OriginScript {
     fn normal_reply(&self, call: &Call, content: Content, reply: impl Fn(u16) -> Reply) -> Reply {
         let current =
             call.header("if-none-match").is_some_and(|held| held.contains(&format!("\"{}\"", content.label())));
+        if content.item.kind == Kind::Segmented && !current {
+            return self.segmented_reply(call, content, reply, false);
+        }
         let reply =
             with_cache_headers(reply(if current && content.status() == 200 { 304 } else { content.status() }), content);
         match content.item.kind {
@@ -149,6 +156,29 @@ impl OriginScript {
             }
             _ => reply.body(content.body()),
         }
+    }
+
+    /// With `hangs_up`, the last tenth is missing. A chunked body is in segments by then.
+    fn segmented_reply(&self, call: &Call, content: Content, reply: impl Fn(u16) -> Reply, hangs_up: bool) -> Reply {
+        let (serving, mut body) = (content.item.serving(), Bytes::from(content.body()));
+        if call.header("if-range").is_some() {
+            self.checker.count(Count::SegmentRequests);
+        }
+        let is_current = call.header("if-range").is_none_or(|tag| tag == format!("\"{}\"", content.label()));
+        let mut reply = match call.header("range").filter(|_| serving == Some(Serving::Ranges) && is_current) {
+            None => reply(200),
+            Some(range) => {
+                let (first, last) = range.trim_start_matches("bytes=").split_once('-').unwrap();
+                let content_range = format!("bytes {first}-{last}/{}", body.len());
+                body = body.slice(first.parse::<usize>().unwrap()..=last.parse().unwrap());
+                reply(206).header("Content-Range", content_range)
+            }
+        };
+        if serving != Some(Serving::Chunked) {
+            reply = reply.header("Content-Length", body.len());
+        }
+        let reply = with_cache_headers(reply, content);
+        if hangs_up { reply.chunk(body.slice(..body.len() / 10 * 9)).cut() } else { reply.chunk(body) }
     }
 
     /// Compressing is slow in a debug build, so each item's latest version is kept.
@@ -176,12 +206,12 @@ fn with_cache_headers(mut reply: Reply, content: Content) -> Reply {
     if let Some(lifetime) = lifetime {
         reply = reply.cache(lifetime);
     }
-    if content.item.version_index().is_some() {
+    if Kind::PURGED.contains(&kind) {
         // Public items get their own tag from their route instead, so a node knows it before the origin answers.
         let own = if kind == Kind::Public { String::new() } else { format!("{}:{id}", kind.name()) };
         reply = reply.header("Surrogate-Key", format!("{} column:{} {own}", kind.name(), id % COLUMNS));
     }
-    if kind != Kind::Herd {
+    if kind != Kind::Herd && content.item.serving().is_none_or(Serving::is_resumable) {
         reply = reply.header("ETag", format!("\"{}\"", content.label()));
     }
     match kind {

@@ -25,6 +25,8 @@ const NEW_HERD_EVERY_MS: u128 = 250;
 /// A longer burst would overload a small machine during the calm phase that follows a fault.
 const BACKLOG: Duration = Duration::from_millis(500);
 const RANGE: std::ops::Range<usize> = 10..200;
+/// It starts and ends inside a segment.
+const SEGMENTED_RANGE: std::ops::Range<usize> = 5_000_000..5_700_000;
 
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 static READS: AtomicU64 = AtomicU64::new(0);
@@ -50,6 +52,8 @@ struct PlannedRead {
     /// The oldest version that the node was allowed to serve when the request began.
     oldest: u64,
     started: Instant,
+    /// The connection broke, so the response has only the start of its body.
+    is_cut: bool,
 }
 
 type Verdict = Result<(), (Promise, String)>;
@@ -117,7 +121,25 @@ impl PlannedRead {
             number,
             oldest: oldest.max(node.promised.get(item)),
             started: Instant::now(),
+            is_cut: false,
         }
+    }
+
+    fn range(&self) -> std::ops::Range<usize> {
+        if self.wanted.item.kind == Kind::Segmented { SEGMENTED_RANGE } else { RANGE }
+    }
+
+    /// Counts a cut of a segmented body if a missing segment could not have been fetched again, and returns whether so.
+    fn excuses_cut(&self, checker: &Checker, start: &Response) -> bool {
+        let got = start.header("x-content").and_then(Content::parse);
+        let Some((got, serving)) = got.zip(self.wanted.item.serving()) else { return false };
+        if checker.versions.get(got.item) > got.version {
+            checker.count(if serving.is_resumable() { Count::CutResumable } else { Count::CutUnresumable });
+            return true;
+        }
+        // A purge also ends a resumable body that has not changed.
+        let conditions = [&checker.caches_intact, &checker.drill_purges_arrived];
+        serving.is_resumable() && !conditions.iter().all(|condition| condition.has_held_since(self.started))
     }
 
     fn request(&self, node: &NodeSlot) -> Request {
@@ -131,7 +153,7 @@ impl PlannedRead {
         };
         match self.form {
             Form::Gzip => request.header("Accept-Encoding", "gzip, br"),
-            Form::Range => request.header("Range", format!("bytes={}-{}", RANGE.start, RANGE.end - 1)),
+            Form::Range => request.header("Range", format!("bytes={}-{}", self.range().start, self.range().end - 1)),
             Form::Conditional => request.header("If-None-Match", format!("\"{}\", \"other\"", self.wanted.label())),
             Form::Whole | Form::Head => request,
         }
@@ -146,14 +168,59 @@ impl PlannedRead {
 impl Reader {
     pub fn read(&mut self, checker: &Checker, client: &mut Client, item: Item, rng: &mut StdRng) {
         let node = client.node();
-        let read = PlannedRead::new(checker, &node, item, rng);
+        self.make(checker, (client, &node), PlannedRead::new(checker, &node, item, rng), || ());
+    }
+
+    /// Reads a range, which may cost the origin only some segments.
+    pub fn read_part(&mut self, checker: &Checker, client: &mut Client, item: Item, rng: &mut StdRng) {
+        let node = client.node();
+        let read = PlannedRead { form: Form::Range, ..PlannedRead::new(checker, &node, item, rng) };
+        self.make(checker, (client, &node), read, || ());
+    }
+
+    /// Reads a whole body, and stalls at its start while `meanwhile` runs. Returns whether it got all of it.
+    pub fn read_slowly(
+        &mut self,
+        checker: &Checker,
+        client: &mut Client,
+        item: Item,
+        rng: &mut StdRng,
+        meanwhile: impl FnOnce(),
+    ) -> bool {
+        let node = client.node();
+        let read = PlannedRead { form: Form::Whole, ..PlannedRead::new(checker, &node, item, rng) };
+        let is_whole = self.make(checker, (client, &node), read, meanwhile);
+        if is_whole && item.kind == Kind::Segmented {
+            checker.count(Count::SegmentedWhole);
+        }
+        is_whole
+    }
+
+    /// Returns whether the answer was a 200 with a clean end. What has arrived of any other is checked as well.
+    fn make(
+        &mut self,
+        checker: &Checker,
+        (client, node): (&mut Client, &NodeSlot),
+        mut read: PlannedRead,
+        meanwhile: impl FnOnce(),
+    ) -> bool {
         checker.count(Count::Reads);
-        let response = client.send(checker, &read.request(&node), false);
-        let Some(response) = response else { return };
-        if let Err((promise, what)) = self.check(checker, &node, &read, &response) {
-            let asked = format!("{} ({:?}, signed in: {:?})", item.path(), read.form, read.signed_in);
+        let response = match client.exchange(&read.request(node), false, meanwhile) {
+            Ok(response) => response,
+            Err(broken) => {
+                if !broken.start.as_ref().is_some_and(|start| read.excuses_cut(checker, start)) {
+                    client.judge(checker, &broken, false);
+                }
+                read.is_cut = true;
+                let Some(start) = broken.start.filter(|_| read.wanted.item.serving().is_some()) else { return false };
+                start
+            }
+        };
+        if let Err((promise, what)) = self.check(checker, node, &read, &response) {
+            let asked = format!("{} ({:?}, signed in: {:?})", read.wanted.item.path(), read.form, read.signed_in);
             checker.violate(promise, format!("{what}: {asked} on {} got {response:?}", node.name));
         }
+        response.status == 200 && !read.is_cut
     }
 
     fn check(&mut self, checker: &Checker, node: &NodeSlot, read: &PlannedRead, response: &Response) -> Verdict {
@@ -250,7 +317,7 @@ impl Reader {
         let whole = got.body();
         let (status, expected) = match read.form {
             Form::Head => (got.status(), &[][..]),
-            Form::Range if response.status == 206 && got.status() == 200 => (206, &whole[RANGE]),
+            Form::Range if response.status == 206 && got.status() == 200 => (206, &whole[read.range()]),
             _ => (got.status(), &whole[..]),
         };
         let mut body = &response.body;
@@ -264,6 +331,7 @@ impl Reader {
             }
             body = plain;
         }
-        require(response.status == status && body == expected, Promise::Unchanged, "not what the origin sent")
+        let is_right = if read.is_cut { expected.starts_with(body) } else { body == expected };
+        require(response.status == status && is_right, Promise::Unchanged, "not what the origin sent")
     }
 }

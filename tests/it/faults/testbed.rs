@@ -35,6 +35,7 @@ impl Testbed {
         *testbed.slots.write().unwrap() = (0..NODES).map(|index| testbed.new_slot(index)).collect();
         testbed.checker.origin_healthy.begin();
         testbed.checker.caches_intact.begin();
+        testbed.checker.drill_purges_arrived.begin();
         testbed
     }
 
@@ -46,6 +47,8 @@ impl Testbed {
             .origin(&self.origin)
             .config(CONFIG)
             .config(&format!("redis: {{url: 'redis://{}', namespace: {NAMESPACE}}}", self.relays[index].addr()))
+            // Redis keeps less than a third of a segmented body, so a slow client finds segments missing.
+            .config("redis: {large_size: 3MiB}")
             .config(&format!("memory: {{max_size: {memory}}}"))
             .config(&format!("origin: {{headers: {{X-Node: node-{}}}}}", self.nodes_started))
             .start()

@@ -52,12 +52,12 @@ fn purge_at_random(checker: &Checker, client: &mut Client, item: Item, rng: &mut
     purge(checker, client, &body, items);
 }
 
-/// Changes `items` at the origin, and then sends a purge that covers them.
-pub fn purge(checker: &Checker, client: &mut Client, body: &Json, items: Vec<Item>) {
+/// Changes `items` at the origin, and then sends a purge that covers them. Returns whether all nodes confirmed it.
+pub fn purge(checker: &Checker, client: &mut Client, body: &Json, items: Vec<Item>) -> bool {
     let changed: Vec<_> = items.into_iter().map(|item| (item, checker.versions.increment(item))).collect();
     let node = client.node();
     let request = Request::new(node.admin, "POST", "/purge").header("Host", node.admin).json(body);
-    let Some(response) = client.send(checker, &request, true) else { return };
+    let Some(response) = client.send(checker, &request, true) else { return false };
 
     let slots = client.slots.read().unwrap().clone();
     let tables = match response.status {
@@ -68,12 +68,16 @@ pub fn purge(checker: &Checker, client: &mut Client, body: &Json, items: Vec<Ite
             named.map(|node| &node.promised).chain([&node.promised, &node.unconfirmed]).collect()
         }
         503 => vec![&node.promised, &node.unconfirmed],
-        _ => return checker.violate(Promise::NoError, format!("the purge {body} got {response:?}")),
+        _ => {
+            checker.violate(Promise::NoError, format!("the purge {body} got {response:?}"));
+            return false;
+        }
     };
     for versions in tables {
         changed.iter().for_each(|&(item, version)| versions.raise(item, version));
     }
     checker.count(if response.status == 200 { Count::Confirmed } else { Count::Unconfirmed });
+    response.status == 200
 }
 
 /// The body of a purge that covers `item`, and all the items that it covers.
