@@ -61,6 +61,8 @@ impl SegmentRequest {
         match self.request.admit((route, &[]), response, false, &cx.arrival(self.sent)) {
             // The origin may have turned away this one client.
             Err(Refusal::Status) if status != StatusCode::RANGE_NOT_SATISFIABLE => Err(SegmentError::Missing),
+            // Only its start can be compared, and the rest may be meant for fewer clients than the entry has.
+            Ok(head) if !manifest.is_resumable && !suits_same_clients(&head, entry) => Err(SegmentError::Changed),
             Ok(_) | Err(Refusal::Partial) if !is_purged && segments::is_same_body(entry, status, headers) => {
                 let held = segments::held_by(status, headers, manifest);
                 held.contains(&self.indexes.start).then_some(held).ok_or(SegmentError::Missing)
@@ -68,4 +70,11 @@ impl SegmentRequest {
             _ => Err(SegmentError::Changed),
         }
     }
+}
+
+fn suits_same_clients(head: &Entry, entry: &Entry) -> bool {
+    let (new, old) = (head.audience(), entry.audience());
+    head.descriptor().vary == entry.descriptor().vary
+        && (old.is_narrow() || !new.is_narrow())
+        && (new.asset || !old.asset)
 }

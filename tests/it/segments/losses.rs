@@ -41,6 +41,18 @@ fn slow_client_is_cut_if_the_body_has_changed() {
 }
 
 #[test]
+fn body_that_has_come_to_vary_is_not_joined_to_the_old_one() {
+    let (file, varies) = (LargeFile::new(Serving::Sized, HUGE), Gate::closed());
+    let served = file.clone();
+    let origin = Origin::start(move |call| match varies.is_open() {
+        true => served.answer(call).header("Vary", "X-Tenant"),
+        false => served.answer(call),
+    });
+    let node = Node::start(&origin, SMALL_MEMORY);
+    assert!(!slow_client_finishes(&file, &node, || varies.open()));
+}
+
+#[test]
 fn purged_body_is_not_resumed_even_under_the_same_tag() {
     let file = LargeFile::new(Serving::Ranges, HUGE);
     let origin = file.origin();
