@@ -213,12 +213,11 @@ impl Entry {
     /// Those of the origin's headers that were not stored, and are for the first client only.
     pub fn withheld(&self, from_origin: &HeaderMap) -> HeaderMap {
         let stored: SmallVec<[&[u8]; 16]> = decode_fields(self.head().1).map(|(name, _)| name).collect();
-        let is_withheld = |name: &str| {
-            !self.meta.replaced
-                && !matches!(name, "age" | "content-length" | "herdgate-replicas")
-                && !(self.body.manifest().is_some() && describes_part(name))
-                && !stored.contains(&name.as_bytes())
+        let is_dropped = |name: &str| {
+            matches!(name, "age" | "content-length" | "herdgate-replicas")
+                || (self.body.manifest().is_some() && describes_part(name))
         };
+        let is_withheld = |name: &str| !(self.meta.replaced || is_dropped(name) || stored.contains(&name.as_bytes()));
         let withheld = from_origin.iter().filter(|(name, _)| is_withheld(name.as_str()));
         withheld.map(|(name, value)| (name.clone(), value.clone())).collect()
     }

@@ -50,6 +50,8 @@ pub enum Located {
     Coming(Rc<Arrivals>),
 }
 
+/// The body, the index, and the checksum that the segment must continue.
+type LoadKey = (u64, u32, Option<u32>);
 type SharedLoad = Rc<(OnceCell<Result<Located, SegmentError>>, Signal)>;
 
 #[derive(Default)]
@@ -57,7 +59,7 @@ pub struct NodeSegments {
     /// The real memory evicts nothing here, so this says which of its segments count as still there.
     kept: RefCell<BTreeSet<(u64, u32)>>,
     downloads: RefCell<Vec<Rc<Arrivals>>>,
-    loads: RefCell<BTreeMap<(u64, u32, Option<u32>), SharedLoad>>,
+    loads: RefCell<BTreeMap<LoadKey, SharedLoad>>,
 }
 
 impl NodeSegments {
