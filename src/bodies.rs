@@ -6,9 +6,11 @@
 
 mod budget;
 mod buffer;
+mod held;
 mod memory_file;
 mod registry;
 
 pub use budget::{Reservation, limit, set_limit, used};
 pub use buffer::{BodyBuffer, keep, keep_without_blocking};
-pub use registry::{SMALLEST_COUNTED, file_of, hold, mark_dropped, mark_stored, unstored};
+pub use held::HeldBody;
+pub use registry::{SMALLEST_COUNTED, file_of, hold, mark_dropped, mark_stored};

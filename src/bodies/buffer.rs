@@ -76,7 +76,8 @@ impl BodyBuffer {
     }
 }
 
-/// Counts a body that has come in one piece, and moves it to where it is cheapest to send from.
+/// Copies a large body that has come in one piece to where it is cheapest to send from, and counts it. A body that is
+/// small or is already counted stays as it is.
 pub fn keep(body: Bytes) -> Bytes {
     if body.len() < SMALLEST_COUNTED || is_registered(&body) {
         return body;

@@ -46,7 +46,7 @@ pub(super) fn register(content: impl AsRef<[u8]> + Send + 'static, file: Option<
     body
 }
 
-/// Counts bytes that stay on the heap. Nothing else may hold them.
+/// Counts bytes that stay where they are, without a copy. Nothing else may hold them.
 pub fn hold(bytes: Bytes) -> Bytes {
     if bytes.len() < SMALLEST_COUNTED { bytes } else { register(bytes, None) }
 }
@@ -69,7 +69,7 @@ pub fn file_of(bytes: &[u8]) -> Option<(Arc<MemoryFile>, usize)> {
 }
 
 /// The address and the length of the body that has this address in it, if memory does not store that body.
-pub fn unstored(address: usize) -> Option<(usize, usize)> {
+pub(super) fn unstored(address: usize) -> Option<(usize, usize)> {
     find(address, |start, body| (body.times_stored == 0).then_some((start, body.length)))
 }
 

@@ -69,8 +69,15 @@ impl Subscription {
     /// Waits for a segment. `None` if the download has ended before it, or is well past it.
     pub async fn segment(&mut self, index: u32) -> Option<Segment> {
         self.reach(index);
-        let progress = self.progress.wait_for(|progress| progress.has_ended || progress.next > index).await.ok()?;
+        self.has_brought(index).await;
+        let progress = self.progress.borrow();
         progress.latest.get(progress.next.checked_sub(index + 1)? as usize).cloned()
+    }
+
+    /// Waits until the download has brought this segment, or has ended without it.
+    pub async fn has_brought(&mut self, index: u32) -> bool {
+        let progress = self.progress.wait_for(|progress| progress.has_ended || progress.next > index).await;
+        progress.is_ok_and(|progress| progress.next > index)
     }
 
     pub fn has_ended(&self) -> bool {

@@ -22,7 +22,7 @@ use super::mailbox::{Attachments, Delivery, Mailbox, Receipt};
 use super::rate_limits;
 use super::receive::{self, BodyReceiver};
 use super::segmented::{self, SegmentReader, SegmentSource};
-use crate::bodies;
+use crate::bodies::{self, Reservation};
 use crate::body::Body;
 use crate::events::{self, Kind};
 use crate::fleet::{Fleet, Lease};
@@ -302,21 +302,17 @@ impl Driver {
     }
 
     async fn download(&mut self, head: &Arc<Entry>, body: Option<Body>, indexes: Range<u32>) -> BodyEvent {
+        let source = SegmentSource::new(&self.cache, &self.route, &self.fill.request().read, head);
+        let Some(source) = source.filter(|_| !indexes.is_empty()) else { return self.completed(head.body.clone()) };
         let Some(room) = segmented::room_for_download().await else {
             return body.map_or(BodyEvent::Overflow(Refusal::Busy), BodyEvent::NoRoom);
         };
-        let source = SegmentSource::new(&self.cache, &self.route, &self.fill.request().read, head);
-        match (source, body, &mut self.receiver) {
-            (Some(source), Some(body), _) => drop(segmented::start(&source, body, indexes, room).await),
-            (Some(source), None, Some(receiver)) => {
-                let Ok((start, whole)) = receiver.give_up_body() else { return BodyEvent::Broken(FailureKind::Broken) };
-                let download = segmented::start(&source, whole, indexes, room).await;
-                let rest = SegmentReader::after(source, &start, download);
-                receiver.continue_with(start, move || rest.clone().into_body());
-            }
-            _ => return BodyEvent::Broken(FailureKind::Broken),
-        }
-        self.completed(head.body.clone())
+        let has_begun = match (body, &mut self.receiver) {
+            (Some(body), _) => segmented::start(&source, body, indexes, room).await.is_some(),
+            (None, Some(receiver)) => hand_over(receiver, source, indexes, room).await,
+            (None, None) => false,
+        };
+        if has_begun { self.completed(head.body.clone()) } else { BodyEvent::Broken(FailureKind::Broken) }
     }
 
     fn completed(&self, body: EntryBody) -> BodyEvent {
@@ -339,6 +335,15 @@ impl Driver {
         }
         self.cache.releases.end(self.fill.request().id);
     }
+}
+
+/// Gives a body that has outgrown its buffer to a download. Those who read along go on in its segments.
+async fn hand_over(receiver: &mut BodyReceiver, source: SegmentSource, indexes: Range<u32>, room: Reservation) -> bool {
+    let Ok((start, whole)) = receiver.give_up_body() else { return false };
+    let Some(download) = segmented::start(&source, whole, indexes, room).await else { return false };
+    let Some(rest) = SegmentReader::after(source, start.clone(), download).await else { return false };
+    receiver.continue_with(start, move || rest.clone().into_body());
+    true
 }
 
 /// However the task ends, no waiter is left waiting.

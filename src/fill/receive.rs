@@ -11,15 +11,16 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::live_route::LiveRoute;
 use super::shared_body::{BodyWriter, SharedBody};
+use crate::bodies::Reservation;
 use crate::body::Body;
 use crate::machine::{BodyEvent, Buffered, FailureKind};
 use crate::origin;
-use crate::policy::{Entry, EntryBody, Refusal, graphql};
+use crate::policy::{Entry, EntryBody, Refusal, coding, graphql};
 
 /// Most bodies follow their headers within this time, and are then sent on in one piece.
 const GATHERS_FOR: Duration = Duration::from_millis(2);
-/// A larger body is unpacked and searched for GraphQL errors off the event loop.
-const LARGEST_INLINE: usize = 16 * 1024;
+/// A body that needs more room than this is unpacked and searched for GraphQL errors off the event loop.
+const LARGEST_INLINE: usize = 32 * 1024;
 
 pub fn failure_kind(error: &origin::Error) -> FailureKind {
     match error {
@@ -130,13 +131,17 @@ impl BodyReceiver {
 /// Reads a whole body while nobody reads along, and looks for GraphQL errors in it.
 pub async fn buffer(response: Response<Body>, route: &LiveRoute) -> Buffered {
     let (head, body) = response.into_parts();
-    let mut receiver = match BodyReceiver::new(body, route.rules().whole_size, route).await {
+    let limit = route.rules().whole_size;
+    if body.size_hint().lower() > limit as u64 {
+        return Buffered::TooLong { body, refusal: Refusal::TooLarge };
+    }
+    let mut receiver = match BodyReceiver::new(body, limit, route).await {
         Ok(receiver) => BodyReceiver { has_reported_slow: true, ..receiver },
         Err(body) => return Buffered::TooLong { body, refusal: Refusal::Busy },
     };
     let refusal = match receiver.next().await {
         Ok(BodyEvent::Complete { body: EntryBody::Whole(body), .. }) => {
-            let has_errors = has_errors(head.headers, body.clone(), receiver.limit).await;
+            let has_errors = has_errors(head.headers, body.clone(), limit).await;
             return Buffered::Whole { has_errors, body };
         }
         Ok(BodyEvent::Overflow(refusal)) => refusal,
@@ -148,8 +153,10 @@ pub async fn buffer(response: Response<Body>, route: &LiveRoute) -> Buffered {
 }
 
 async fn has_errors(headers: HeaderMap, body: Bytes, limit: usize) -> bool {
-    if body.len() <= LARGEST_INLINE {
+    let room = coding::room_to_recode(&body, coding::is_gzip(&headers)).min(limit);
+    if room <= LARGEST_INLINE {
         return graphql::has_errors(&headers, &body, limit);
     }
+    let _counted = Reservation::of_used(room);
     crate::blocking::spawn(move || graphql::has_errors(&headers, &body, limit)).await.unwrap_or(true)
 }

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use slab::Slab;
 use tokio::sync::{Notify, SetOnce};
 
-use crate::bodies::BodyBuffer;
+use crate::bodies::{BodyBuffer, HeldBody};
 use crate::body::{Body, BoxError};
 use crate::origin;
 use crate::policy::{Entry, EntryBody};
@@ -33,6 +33,8 @@ pub struct SharedBody {
     reader_moved: Notify,
     stored: SetOnce<Option<Arc<Entry>>>,
     continuation: OnceLock<Continuation>,
+    /// The finished body, which its readers keep in memory.
+    pub held: HeldBody,
 }
 
 /// How the readers of a body go on once it has outgrown the buffer and is being kept in segments.
@@ -118,6 +120,13 @@ impl SharedBody {
     }
 }
 
+/// A reader that goes on in segments no longer holds the start.
+impl Drop for SharedBody {
+    fn drop(&mut self) {
+        self.held.set(None);
+    }
+}
+
 /// The fill's end. Dropping it before the body is finished gives every reader an error.
 pub struct BodyWriter {
     pub shared: Arc<SharedBody>,
@@ -128,8 +137,8 @@ impl BodyWriter {
     pub async fn new(length: Option<u64>) -> Option<BodyWriter> {
         let collected = BodyBuffer::expecting(usize::try_from(length.unwrap_or(0)).ok()?).await?;
         let state = Mutex::new(Buffer { collected, ..Buffer::default() });
-        let (reader_moved, stored, continuation) = Default::default();
-        Some(BodyWriter { shared: Arc::new(SharedBody { length, state, reader_moved, stored, continuation }) })
+        let (reader_moved, stored, continuation, held) = Default::default();
+        Some(BodyWriter { shared: Arc::new(SharedBody { length, state, reader_moved, stored, continuation, held }) })
     }
 
     pub fn len(&self) -> usize {
@@ -164,6 +173,9 @@ impl BodyWriter {
             EntryBody::Whole(body) => Some(BodyEnd::Stored(body.clone())),
             EntryBody::Segmented(_) => self.shared.continuation.get().map(|it| BodyEnd::Stored(it.start.clone())),
         };
+        if let Some(BodyEnd::Stored(body)) = &state.end {
+            self.shared.held.set(Some(body));
+        }
         let _ = self.shared.stored.set(Some(entry.clone()));
     }
 
@@ -244,7 +256,8 @@ impl hyper::body::Body for BodyReader {
             return Poll::Ready(Some(Err("this client fell too far behind the others".into())));
         }
         let is_held_back = state.end.is_none() && Some(state.received) == shared.length;
-        let arrived = if is_held_back { Bytes::new() } else { state.piece_at(*offset)? };
+        let is_stored = matches!(state.end, Some(BodyEnd::Stored(_)));
+        let arrived = if is_held_back || is_stored { Bytes::new() } else { state.piece_at(*offset)? };
         let data = match &state.end {
             Some(BodyEnd::Stored(body)) => body.slice(*offset as usize..),
             _ if !arrived.is_empty() => arrived,

@@ -79,11 +79,11 @@ pub fn gunzip(packed: &[u8], limit: usize) -> Option<Vec<u8>> {
     (body.len() <= limit).then_some(body)
 }
 
-/// About how much memory [`recode`] takes. A gzip ends with its unpacked length (RFC 1952 §2.3.1).
-pub fn room_to_recode(entry: &Entry) -> usize {
-    let body = entry.body.inline();
-    let unpacked = body.last_chunk().filter(|_| entry.meta.gzip).map_or(0, |length| u32::from_le_bytes(*length));
-    body.len().max(unpacked as usize)
+/// About how much memory it takes to make a body's other form, and to copy that to where it will stay.
+/// A gzip ends with its unpacked length (RFC 1952 §2.3.1).
+pub fn room_to_recode(body: &[u8], is_gzip: bool) -> usize {
+    let unpacked = body.last_chunk().filter(|_| is_gzip).map_or(0, |length| u32::from_le_bytes(*length));
+    body.len().max(unpacked as usize).saturating_mul(2)
 }
 
 /// The entry in the other coding.

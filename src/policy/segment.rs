@@ -93,9 +93,11 @@ impl SegmentCursor {
         if self.rest.is_empty() { 0..0 } else { indexes_of(&self.rest) }
     }
 
-    /// Far more than there are, if the body's length is not known.
-    pub fn bytes_left(&self) -> u64 {
-        self.rest.end - self.rest.start
+    /// Moves on to the segment with this index, or to its end if that comes first. Returns how many bytes it passed.
+    pub fn skip_to(&mut self, index: u32) -> u64 {
+        let (from, offset) = (self.rest.start, bytes_of(&(index..index), self.manifest).start);
+        self.rest.start = offset.max(from).min(self.rest.end);
+        self.rest.start - from
     }
 
     /// The checksum that the next segment must continue, if the body is not resumable and some of it has been read.

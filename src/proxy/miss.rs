@@ -116,6 +116,10 @@ impl Miss<'_> {
             (Some(source), Shape::Part(part)) => (source, Some(part.start as u64..part.end as u64)),
             _ => return Ok(respond(shape)),
         };
+        // Any segment may have to come from the origin.
+        if self.read.flags.only_if_cached {
+            return Ok(Reply::rejected(Rejection::OnlyIfCached));
+        }
         let body = Box::pin(SegmentReader::open(source, part)).await?;
         let mut reply = respond(shape);
         *reply.response.body_mut() = if sent.meta.gzip == entry.meta.gzip { body } else { segmented::unpacked(body)? };
@@ -131,18 +135,20 @@ impl Miss<'_> {
             Coding::Other(other) => Some(other),
             Coding::Unreadable => None,
             Coding::NotMade if must_unpack || may_compress => {
-                Box::pin(self.recode(entry)).await.or_else(|| (!must_unpack).then(|| entry.clone()))
+                Box::pin(self.recode(entry, must_unpack)).await.or_else(|| (!must_unpack).then(|| entry.clone()))
             }
             Coding::AsStored | Coding::NotMade => Some(entry.clone()),
         }
     }
 
-    async fn recode(&self, entry: &Arc<Entry>) -> Option<Arc<Entry>> {
+    /// Only a client that `needs` the other coding waits for room in the budget.
+    async fn recode(&self, entry: &Arc<Entry>, needs: bool) -> Option<Arc<Entry>> {
         let (cache, entry, limit) =
             (self.exchange.proxy.cache.clone(), entry.clone(), self.exchange.route.rules().whole_size);
         let entry_version = (entry.id, entry.meta.version);
         let work = move || async move {
-            let _room = Reservation::take(coding::room_to_recode(&entry).min(limit)).await?;
+            let bytes = coding::room_to_recode(entry.body.inline(), entry.meta.gzip).min(limit);
+            let _room = if needs { Reservation::take(bytes).await } else { Reservation::try_take(bytes) }?;
             crate::blocking::spawn(move || cache.memory.recode(&entry, limit)).await.ok()?
         };
         self.exchange.proxy.cache.recodings.run(entry_version, work).await?
@@ -193,7 +199,10 @@ impl Miss<'_> {
         };
         let mut reply = self.fetched_reply(head, shape.clone(), fetcher);
         match (shape, reader.size_hint().exact()) {
-            (Shape::Whole, _) => *reply.response.body_mut() = reader.into_body(),
+            (Shape::Whole, _) => {
+                reply.response.extensions_mut().insert(body.held.clone());
+                *reply.response.body_mut() = reader.into_body();
+            }
             (Shape::Head, Some(length)) => {
                 drop(reply.response.headers_mut().insert(header::CONTENT_LENGTH, length.into()))
             }

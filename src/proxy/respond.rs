@@ -6,7 +6,6 @@ use std::ops::Range;
 use http::header::{self, HeaderMap, HeaderValue};
 use http::{Method, Response, StatusCode};
 
-use crate::bodies::SMALLEST_COUNTED;
 use crate::body::Body;
 use crate::policy::range::{self, Wanted};
 use crate::policy::{Entry, EntryBody, Read, conditional};
@@ -77,10 +76,6 @@ impl Shape {
         };
         let body = match (self, &entry.body) {
             (Shape::Whole, EntryBody::Whole(bytes)) => bytes.clone().into(),
-            // A small part is copied, since nothing would notice that it holds the whole body.
-            (Shape::Part(part), EntryBody::Whole(bytes)) if part.len() < SMALLEST_COUNTED => {
-                bytes[part].to_vec().into()
-            }
             (Shape::Part(part), EntryBody::Whole(bytes)) => bytes.slice(part).into(),
             _ => Body::default(),
         };

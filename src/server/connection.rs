@@ -52,7 +52,7 @@ pub struct ClientConnection {
     /// The response has no length and no chunks, so only the end of the connection marks its end.
     pub unframed: AtomicBool,
     /// It has had a response that is streamed, and so needs no large queue in the kernel.
-    pub streams: AtomicBool,
+    pub wants_short_queue: AtomicBool,
     /// The connection has changed from HTTP/1 to HTTP/2 or to a tunnel.
     pub switched: AtomicBool,
     /// The number, counted from 1, of the first request whose length is ambiguous. Otherwise 0.

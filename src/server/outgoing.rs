@@ -1,79 +1,109 @@
 //! Remembers which large bodies a connection is sending, since those stay in memory until its client has read them.
 
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use http::{Response, StatusCode};
 use hyper::body::{Frame, SizeHint};
 use parking_lot::Mutex;
 
-use crate::bodies::{self, SMALLEST_COUNTED};
+use crate::bodies::{HeldBody, SMALLEST_COUNTED};
 use crate::body::{Body, BoxError};
 
-/// The addresses of the pieces that hyper has been given and has not written yet.
+/// A client that has held a body for less than this may just be reading it.
+const SLOW_AFTER: Duration = Duration::from_secs(1);
+
+/// Most connections never send a large body, and so never have a list.
 #[derive(Default)]
-pub struct Outgoing(OnceLock<Arc<Mutex<Vec<usize>>>>);
+pub struct Outgoing(OnceLock<Holds>);
 
-struct OutgoingPiece(Bytes, Arc<Mutex<Vec<usize>>>);
+#[derive(Clone, Default)]
+struct Holds(Arc<Mutex<Vec<Weak<Hold>>>>);
 
-impl AsRef<[u8]> for OutgoingPiece {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
+/// It lives for as long as the connection holds the body.
+struct Hold {
+    body: HeldBody,
+    since: Instant,
+}
+
+impl Holds {
+    fn add(&self, body: HeldBody) -> Arc<Hold> {
+        let (hold, mut holds) = (Arc::new(Hold { body, since: Instant::now() }), self.0.lock());
+        if holds.len() == holds.capacity() {
+            holds.retain(|hold| hold.strong_count() > 0);
+        }
+        holds.push(Arc::downgrade(&hold));
+        hold
+    }
+
+    fn follow(&self, piece: Bytes) -> Bytes {
+        Bytes::from_owner(HeldPiece { _hold: self.add(HeldBody::of(&piece)), piece })
     }
 }
 
-impl Drop for OutgoingPiece {
-    fn drop(&mut self) {
-        let mut addresses = self.1.lock();
-        if let Some(index) = addresses.iter().position(|address| *address == self.0.as_ptr().addr()) {
-            addresses.swap_remove(index);
-        }
+/// hyper drops it when it has written it.
+struct HeldPiece {
+    piece: Bytes,
+    _hold: Arc<Hold>,
+}
+
+impl AsRef<[u8]> for HeldPiece {
+    fn as_ref(&self) -> &[u8] {
+        &self.piece
     }
 }
 
 impl Outgoing {
-    /// The same body. Its pieces are remembered while they are being sent, if they may be part of a large one.
+    /// Remembers the response's body while it is being sent, if it may be large or a part of a large one.
     #[inline]
-    pub fn follow(&self, body: Body) -> Body {
-        let remember = || {
-            let addresses = self.0.get_or_init(Arc::default).clone();
-            move |piece: Bytes| {
-                addresses.lock().push(piece.as_ptr().addr());
-                Bytes::from_owner(OutgoingPiece(piece, addresses.clone()))
+    pub fn follow(&self, response: &mut Response<Body>) {
+        let is_part = response.status() == StatusCode::PARTIAL_CONTENT;
+        match response.body_mut() {
+            Body::Whole(body) if is_part || body.len() >= SMALLEST_COUNTED => {
+                *body = self.0.get_or_init(Holds::default).follow(std::mem::take(body))
             }
-        };
-        match body {
-            Body::Whole(body) if body.len() >= SMALLEST_COUNTED => Body::Whole(remember()(body)),
-            Body::Boxed(_) => Body::boxed(FollowedBody(body, remember())),
-            body => body,
+            Body::Boxed(_) => {
+                let holds = self.0.get_or_init(Holds::default).clone();
+                let hold = response.extensions_mut().remove().map(|body| holds.add(body));
+                let body = std::mem::take(response.body_mut());
+                *response.body_mut() = Body::boxed(FollowedBody { body, holds, _hold: hold });
+            }
+            _ => {}
         }
     }
 
-    /// The address and the length of each body that it is sending and that memory does not store.
+    /// The address and the length of each body that its client is slow to read, and that memory does not store.
     pub fn unstored(&self) -> Vec<(usize, usize)> {
-        let addresses = self.0.get().map(|addresses| addresses.lock().clone()).unwrap_or_default();
-        addresses.into_iter().filter_map(bodies::unstored).collect()
+        let holds = self.0.get().map(|holds| holds.0.lock().clone()).unwrap_or_default();
+        let slow = holds.iter().filter_map(Weak::upgrade).filter(|hold| hold.since.elapsed() >= SLOW_AFTER);
+        slow.filter_map(|hold| hold.body.unstored()).collect()
     }
 }
 
 /// Unlike `map_frame`, it keeps the body's size hint.
-struct FollowedBody<F>(Body, F);
+struct FollowedBody {
+    body: Body,
+    holds: Holds,
+    _hold: Option<Arc<Hold>>,
+}
 
-impl<F: Fn(Bytes) -> Bytes + Unpin> hyper::body::Body for FollowedBody<F> {
+impl hyper::body::Body for FollowedBody {
     type Data = Bytes;
     type Error = BoxError;
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let FollowedBody(body, remember) = self.get_mut();
-        Pin::new(body).poll_frame(cx).map_ok(|frame| frame.map_data(&*remember))
+        let FollowedBody { body, holds, .. } = self.get_mut();
+        Pin::new(body).poll_frame(cx).map_ok(|frame| frame.map_data(|piece| holds.follow(piece)))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.0.is_end_stream()
+        self.body.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.0.size_hint()
+        self.body.size_hint()
     }
 }

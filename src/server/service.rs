@@ -68,11 +68,11 @@ impl Service<Request<Incoming>> for ConnectionService {
             (handler, None) => handler.handle(request.map(Body::Incoming), self.peer),
         };
         match handled {
-            Handled::Now(response) => {
+            Handled::Now(mut response) => {
                 self.client.handoff.answer_now(number);
                 // An HTTP/1.0 request with a `Connection` header may be asking to keep the connection open.
                 self.client.closing.store(asks_close || (is_last && !has_connection), Relaxed);
-                let response = response.map(|body| self.client.outgoing.follow(body));
+                self.client.outgoing.follow(&mut response);
                 Either::Left(ready(Ok(finish_response(response, self.client.close_mode(), None))))
             }
             Handled::Later(response) => {
@@ -103,9 +103,10 @@ impl Future for PendingResponse {
             let unframed = self.version == Version::HTTP_10 && response.body().size_hint().exact().is_none();
             client.unframed.store(unframed, Relaxed);
             if is_streamed(response.body()) {
-                client.streams.store(true, Relaxed);
+                client.wants_short_queue.store(true, Relaxed);
             }
-            let body = client.outgoing.follow(std::mem::take(response.body_mut()));
+            client.outgoing.follow(&mut response);
+            let body = std::mem::take(response.body_mut());
             // HTTP/2 has its own flow control.
             *response.body_mut() = if self.version == Version::HTTP_2 { body } else { paced(body) };
         }

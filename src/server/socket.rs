@@ -138,7 +138,7 @@ impl AsyncWrite for ClientSocket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if self.client.streams.load(Relaxed) && !std::mem::replace(&mut self.has_short_queue, true) {
+        if self.client.wants_short_queue.load(Relaxed) && !std::mem::replace(&mut self.has_short_queue, true) {
             shorten_queue(&self.stream);
         }
         let written = poll_send(&self.stream, cx, slices, self.client.closing.load(Relaxed));

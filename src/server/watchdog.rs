@@ -60,14 +60,11 @@ impl Watchdog {
 
     /// `excess` says by how many bytes bodies exceed the memory that they may take.
     pub async fn run(&self, excess: impl Fn() -> u64) {
-        let mut earlier_excess = 0;
         loop {
             tokio::time::sleep(TICK).await;
             self.0.lock().iter().for_each(|(_, client)| client.tick());
-            // An excess that does not last until the next tick was due to clients that are not slow.
             let excess = excess();
-            let lasting = excess.min(std::mem::replace(&mut earlier_excess, excess));
-            if lasting > 0 {
+            if excess > 0 {
                 self.shed_slow_readers(excess);
             }
         }

@@ -154,30 +154,51 @@ fn popular_large_page_gets_into_a_memory_that_is_full_of_small_ones_in_use() {
     assert!(origin.calls("/large") <= 3, "{} fetches", origin.calls("/large"));
 }
 
-#[test]
-fn clients_that_hold_dropped_bodies_are_cut_only_when_memory_is_needed() {
-    let [large, small] = [8 * MIB, 24 * 1024].map(|size| Bytes::from(vec![b'x'; size]));
-    let origin = Origin::start(move |call| {
-        Reply::ok().cache("max-age=600").body(if call.target.starts_with("/large") { &large } else { &small }.clone())
+/// Seven clients stall on bodies of 8 MiB, which are then purged. Small entries fill the memory afterwards.
+fn assert_stalled_clients_are_cut_only_when_memory_is_needed(stall: impl Fn(&Node, &str, Gate) -> Connection) {
+    let ([large, small], gate) = ([8 * MIB - 1, 24 * 1024].map(|size| Bytes::from(vec![b'x'; size])), Gate::closed());
+    let origin = Origin::start(move |call| match call.target.starts_with("/large") {
+        true => Reply::ok()
+            .cache("max-age=600")
+            .header("Content-Length", 8 * MIB)
+            .chunk(large.clone())
+            .pause(gate)
+            .chunk("x"),
+        false => Reply::ok().cache("max-age=600").body(small.clone()),
     });
     let node = Node::start(&origin, "memory: {max_size: 64MiB}");
-    let stall_on = |id| {
-        node.get(&format!("/large/{id}"));
-        // A new connection has small socket buffers, so most of the body stays in the node.
-        let mut client = node.begin(&format!("/large/{id}"));
-        assert!(client.stream().response.is_hit());
-        client
-    };
-    let _stalled: Vec<_> = (0..7).map(stall_on).collect();
+    let _stalled: Vec<_> = (0..7).map(|id| stall(&node, &format!("/large/{id}"), gate)).collect();
     node.admin_post("/purge", serde_json::json!({"everything": true}));
     eventually("the bodies are counted apart", || node.metric("memory_body_bytes") == (56 * MIB) as f64);
     assert!(!node.admin_get("/events").text().contains("slow clients"));
 
     let mut client = node.connect();
-    for id in 0..2400 {
-        assert_eq!(client.get(&format!("/small/{id}")).status, 200);
-    }
+    (0..2400).for_each(|id| assert!(client.get(&format!("/small/{id}")).is_stored()));
     let total = || node.metric("memory_body_bytes") + node.metric("memory_bytes");
     eventually("all is within 64 MiB and the budget of 36 MiB", || total() <= (100 * MIB) as f64);
-    assert!(node.admin_get("/events").text().contains("slow clients") && node.metric("memory_body_bytes") > 0.0);
+    assert!(node.metric("memory_body_bytes") > 0.0, "more clients were cut than was needed");
+}
+
+#[test]
+fn clients_that_stall_on_hits_are_cut_only_when_memory_is_needed() {
+    assert_stalled_clients_are_cut_only_when_memory_is_needed(|node, target, gate| {
+        gate.open();
+        node.get(target);
+        // A new connection has small socket buffers, so most of the body stays in the node.
+        let mut client = node.begin(target);
+        assert!(client.stream().response.is_hit());
+        client
+    });
+}
+
+#[test]
+fn clients_that_stall_while_a_body_arrives_are_cut_only_when_memory_is_needed() {
+    assert_stalled_clients_are_cut_only_when_memory_is_needed(|node, target, gate| {
+        gate.close();
+        let mut client = node.begin(target);
+        client.stream().read(1);
+        gate.open();
+        assert_eq!(node.get(target).body.len(), 8 * MIB);
+        client
+    });
 }

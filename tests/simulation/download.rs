@@ -51,7 +51,7 @@ impl SegmentClaim {
         SegmentClaim { node: node.clone(), token: random::bits(), uses_redis: node.is_in_fleet().into() }
     }
 
-    pub async fn take(&self, id: SegmentId) {
+    async fn take(&self, id: SegmentId) {
         if self.uses_redis.get() {
             let token = self.token;
             let _ = self.node.link.call(NORMAL, move |redis| redis.keys.segments.claim(id, token, now())).await;
@@ -85,12 +85,10 @@ impl SegmentClaim {
     }
 }
 
-/// Starts the download of a fill's response.
-pub async fn start(node: &Rc<Node>, cutter: Cutter) {
-    let Some(index) = cutter.indexes.clone().next() else { return };
-    let claim = SegmentClaim::new(node);
-    claim.take(SegmentId { body: cutter.manifest.id, index }).await;
-    spawn(claim, cutter);
+/// Starts the download of a fill's response. Returns false if it breaks off within its first segment.
+pub async fn start(node: &Rc<Node>, cutter: Cutter) -> bool {
+    let Some(index) = cutter.indexes.clone().next() else { return true };
+    spawn(SegmentClaim::new(node), cutter).segment(index).await.is_some()
 }
 
 pub fn spawn(claim: SegmentClaim, mut cutter: Cutter) -> Rc<Arrivals> {

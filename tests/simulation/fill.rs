@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use herdgate::body::Body;
 use herdgate::machine::{
-    BodyEvent, Denial, Fill, FillCommand, FillEvent, FillRequest, FillStep, Flight, Joined, LEASE_RENEWED_EVERY,
-    LeaseEnd, Lookup, LookupReply, Notice, Outcome, Overloaded, Unavailable,
+    BodyEvent, Denial, FailureKind, Fill, FillCommand, FillEvent, FillRequest, FillStep, Flight, Joined,
+    LEASE_RENEWED_EVERY, LeaseEnd, Lookup, LookupReply, Notice, Outcome, Overloaded, Unavailable,
 };
 use herdgate::policy::{Entry, Position, Refusal, Request};
 use http::Response;
@@ -115,8 +115,12 @@ impl Driver {
             FillCommand::Download { head, indexes, .. } => {
                 let (body, manifest) =
                     (self.node.world.origin.large_body(self.record.fetch), head.body.manifest().unwrap());
-                download::start(&self.node, Cutter { body, manifest, indexes, checksum: 0 }).await;
-                FillEvent::Body(BodyEvent::Complete { body: head.body.clone(), is_superseded: false })
+                FillEvent::Body(
+                    match download::start(&self.node, Cutter { body, manifest, indexes, checksum: 0 }).await {
+                        true => BodyEvent::Complete { body: head.body.clone(), is_superseded: false },
+                        false => BodyEvent::Broken(FailureKind::Broken),
+                    },
+                )
             }
             FillCommand::Receive { body, .. } => FillEvent::Body(self.receive(body).await),
             FillCommand::KeepReceiving => {

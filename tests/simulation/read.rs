@@ -92,7 +92,9 @@ async fn miss(node: Rc<Node>, watch: Watch, read: Arc<Read>, part: Option<Range<
         match send_segments(&node, &watch, reader, BodyWatch::begin(&node, head, part.clone())).await {
             Ok(()) => {}
             Err(SegmentError::Changed) if std::mem::take(&mut may_retry) => continue,
-            Err(SegmentError::Changed | SegmentError::Missing) => pass(&node, &watch, waiter.read()).await,
+            Err(SegmentError::Changed | SegmentError::Missing | SegmentError::NoRoom) => {
+                pass(&node, &watch, waiter.read()).await
+            }
             Err(SegmentError::Failed(_) | SegmentError::Overloaded(_)) => watch.failure(&node),
         }
         break;

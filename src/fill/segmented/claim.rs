@@ -29,7 +29,7 @@ impl SegmentClaim {
     }
 
     /// Takes or extends the claim. Returns whether a reader on another node waits for the segment.
-    pub async fn take(&self, id: SegmentId) -> bool {
+    async fn take(&self, id: SegmentId) -> bool {
         let Some(fleet) = &self.fleet else { return false };
         fleet.segments.claim(id, &self.token).await.unwrap_or(false)
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use crate::body::Body;
 use crate::policy::{Manifest, SEGMENT_SIZE, Segment, bytes_of};
@@ -20,13 +20,14 @@ pub struct Cutter {
     surplus: Bytes,
     /// What the next segment's checksum continues.
     pub checksum: u32,
-    longest_pause: Duration,
+    /// The longest time that one segment may take.
+    timeout: Duration,
 }
 
 impl Cutter {
     /// `body` starts with the first of these segments.
-    pub fn new(body: Body, manifest: Manifest, indexes: Range<u32>, longest_pause: Duration) -> Cutter {
-        Cutter { body, manifest, indexes, surplus: Bytes::new(), checksum: 0, longest_pause }
+    pub fn new(body: Body, manifest: Manifest, indexes: Range<u32>, timeout: Duration) -> Cutter {
+        Cutter { body, manifest, indexes, surplus: Bytes::new(), checksum: 0, timeout }
     }
 
     /// All that follows the segments that have been read.
@@ -38,13 +39,13 @@ impl Cutter {
     pub async fn next(&mut self) -> Result<Segment, origin::Error> {
         let place = bytes_of(&(self.indexes.start..self.indexes.start + 1), self.manifest);
         let size = (place.end - place.start) as usize;
-        let mut data = Vec::with_capacity(size);
+        let (mut data, deadline) = (Vec::with_capacity(size), Instant::now() + self.timeout);
         loop {
             data.extend_from_slice(&self.surplus.split_to(self.surplus.len().min(size - data.len())));
             if data.len() == size {
                 break;
             }
-            match timeout(self.longest_pause, self.body.frame()).await.map_err(|_| origin::Error::Timeout)? {
+            match timeout_at(deadline, self.body.frame()).await.map_err(|_| origin::Error::Timeout)? {
                 Some(Ok(frame)) => self.surplus = frame.into_data().unwrap_or_default(),
                 Some(Err(error)) => return Err(origin::Error::Broken(error.to_string())),
                 None if self.manifest.length.is_none() => break,

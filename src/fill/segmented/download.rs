@@ -35,12 +35,12 @@ pub async fn room_for_download() -> Option<Reservation> {
 }
 
 /// Starts the download of a fill's response, whose body consists of the segments with these indexes.
+/// `None` if it breaks off within the first, so that such a response never replaces a good copy.
 pub async fn start(source: &SegmentSource, body: Body, indexes: Range<u32>, room: Reservation) -> Option<Subscription> {
-    let (first, claim) = (source.id(indexes.clone().next()?), SegmentClaim::new(source));
-    // The claim must be there before other nodes can find the entry.
-    claim.take(first).await;
+    let (first, claim) = (indexes.start, SegmentClaim::new(source));
     let cutter = Cutter::new(body, source.manifest, indexes, source.route.timeout());
-    Some(Download::spawn(source.clone(), claim, cutter, worth_keeping(source), room))
+    let mut download = Download::spawn(source.clone(), claim, cutter, worth_keeping(source), room);
+    download.has_brought(first).await.then_some(download)
 }
 
 /// How many segments to fetch for later readers, as after a refresh. A body that cannot stay is not worth any.
@@ -101,7 +101,11 @@ impl Download {
             debug!(index, "nobody wants the rest of the download");
             return None;
         }
-        cutter.next().await.inspect_err(|error| self.source.route.note_broken_body(&self.source.read, error)).ok()
+        let segment = cutter.next().await;
+        if let Err(error) = &segment {
+            self.source.note_break(error).await;
+        }
+        segment.ok()
     }
 
     /// Waits for as long as the download has a reader on this node, however slow.

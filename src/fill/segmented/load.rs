@@ -13,7 +13,7 @@ use crate::fill::downloads::Located;
 use crate::fill::limits::Urgency;
 use crate::fill::receive::failure_kind;
 use crate::fleet::SegmentLookup;
-use crate::machine::{Failure, LEASE_POLLED_EVERY, SegmentError, SegmentRequest};
+use crate::machine::{Failure, FailureKind, LEASE_POLLED_EVERY, SegmentError, SegmentRequest};
 use crate::policy::{Segment, SegmentCursor};
 use crate::{bodies, clock, origin};
 
@@ -68,15 +68,22 @@ pub async fn fetch(
 ) -> Result<Cutter, SegmentError> {
     SegmentRequest::is_possible(cursor)?;
     let SegmentSource { cache, route, read, entry, manifest } = source;
+    if !route.state.breaker.allows(clock::now()) {
+        return Err(SegmentError::Failed(Failure::unanswered(FailureKind::Unreachable)));
+    }
     let permit = route.limits.take_permit(&cache.windows, &cache.tasks, Urgency::Client, Instant::now()).await;
     let _permit = permit.map_err(SegmentError::Overloaded)?;
     let request = SegmentRequest::new(read, route.rules(), entry, indexes.clone(), clock::now());
     let failed = |error: origin::Error| SegmentError::Failed(Failure::unanswered(failure_kind(&error)));
     let response = route.send_read(request.message(route.rules()), Default::default()).await.map_err(failed)?;
     let held = request.judge(&response, route.rules(), cache.context())?;
+    route.state.breaker.succeed();
     let mut cutter = Cutter::new(response.into_body(), *manifest, held, route.timeout());
     while cutter.indexes.start < indexes.start {
-        cutter.next().await.inspect_err(|error| route.note_broken_body(read, error)).map_err(failed)?;
+        if let Err(error) = cutter.next().await {
+            source.note_break(&error).await;
+            return Err(failed(error));
+        }
     }
     let fits = !cutter.indexes.is_empty() && cursor.checksum().is_none_or(|checksum| checksum == cutter.checksum);
     if fits { Ok(cutter) } else { Err(SegmentError::Changed) }

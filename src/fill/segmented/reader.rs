@@ -8,6 +8,7 @@ use http_body_util::BodyExt;
 
 use super::load::{fetch, load};
 use super::source::SegmentSource;
+use crate::blocking;
 use crate::body::{Body, BoxError};
 use crate::fill::downloads::{Located, Subscription};
 use crate::machine::SegmentError;
@@ -23,37 +24,35 @@ pub struct SegmentReader {
     download: Option<Subscription>,
 }
 
-enum Reading {
-    Segments(Box<SegmentReader>),
-    /// The budget had no room for another segment, so the rest passes through. The origin sends whole segments, and
-    /// the client may want fewer bytes than that.
-    Origin {
-        rest: Body,
-        bytes_left: u64,
-    },
+/// A reader, and the response that it is passing through because the budget had no room for another segment.
+struct Reading {
+    reader: SegmentReader,
+    passing: Option<Body>,
+    /// How much of that response is for this client.
+    bytes_to_pass: u64,
 }
 
 impl Reading {
-    /// The next piece and what follows it, or `None` at the end.
-    async fn advance(self) -> Result<Option<(Bytes, Reading)>, BoxError> {
-        match self {
-            Reading::Segments(mut reader) => match reader.next().await {
-                Err(SegmentError::NoRoom) => {
-                    let SegmentReader { source, cursor, .. } = *reader;
-                    let rest = Box::pin(fetch(&source, &cursor, cursor.needed())).await?.into_rest();
-                    Ok(Some((Bytes::new(), Reading::Origin { rest, bytes_left: cursor.bytes_left() })))
-                }
-                piece => Ok(piece?.map(|piece| (piece, Reading::Segments(reader)))),
-            },
-            Reading::Origin { bytes_left: 0, .. } => Ok(None),
-            Reading::Origin { mut rest, bytes_left } => {
-                let Some(frame) = rest.frame().await.transpose()? else { return Ok(None) };
-                let mut piece = frame.into_data().unwrap_or_default();
-                piece.truncate(bytes_left.try_into().unwrap_or(usize::MAX));
-                let bytes_left = bytes_left - piece.len() as u64;
-                Ok(Some((piece, Reading::Origin { rest, bytes_left })))
+    async fn next(&mut self) -> Result<Option<Bytes>, BoxError> {
+        let reader = &mut self.reader;
+        let Some(passing) = self.passing.as_mut().filter(|_| self.bytes_to_pass > 0) else {
+            let piece = reader.next().await;
+            if !matches!(piece, Err(SegmentError::NoRoom)) {
+                return Ok(piece?);
             }
-        }
+            let cutter = Box::pin(fetch(&reader.source, &reader.cursor, reader.cursor.needed())).await?;
+            self.bytes_to_pass = reader.cursor.skip_to(cutter.indexes.end);
+            self.passing = Some(cutter.into_rest());
+            return Ok(Some(Bytes::new()));
+        };
+        let mut piece = match passing.frame().await.transpose()? {
+            Some(frame) => frame.into_data().unwrap_or_default(),
+            None if reader.source.manifest.length.is_none() => return Ok(None),
+            None => return Err(SegmentError::Missing.into()),
+        };
+        piece.truncate(self.bytes_to_pass.try_into().unwrap_or(usize::MAX));
+        self.bytes_to_pass -= piece.len() as u64;
+        Ok(Some(piece))
     }
 }
 
@@ -66,12 +65,17 @@ impl SegmentReader {
     }
 
     /// For a client that has had `start` of what this download brings.
-    pub fn after(source: SegmentSource, start: &[u8], download: Option<Subscription>) -> SegmentReader {
-        SegmentReader { cursor: SegmentCursor::after(source.manifest, start), source, download }
+    pub async fn after(source: SegmentSource, start: Bytes, download: Subscription) -> Option<SegmentReader> {
+        let manifest = source.manifest;
+        let cursor = blocking::spawn(move || SegmentCursor::after(manifest, &start)).await.ok()?;
+        Some(SegmentReader { cursor, source, download: Some(download) })
     }
 
     pub fn into_body(self) -> Body {
-        Body::from_stream(try_unfold(Reading::Segments(self.into()), Reading::advance))
+        let reading = Box::new(Reading { reader: self, passing: None, bytes_to_pass: 0 });
+        Body::from_stream(try_unfold(reading, |mut reading| async move {
+            Ok::<_, BoxError>(reading.next().await?.map(|piece| (piece, reading)))
+        }))
     }
 
     async fn next(&mut self) -> Result<Option<Bytes>, SegmentError> {
@@ -106,7 +110,7 @@ impl SegmentReader {
                 Located::Here(segment) => return Ok(segment),
                 Located::Coming(download) => download,
             };
-            let segment = download.segment(index).await;
+            let segment = download.segment(index).await.or_else(|| cache.memory.segments.get(id));
             self.download = Some(download);
             if let Some(segment) = segment {
                 return Ok(segment);

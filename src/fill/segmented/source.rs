@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::clock;
 use crate::fill::cache::Cache;
 use crate::fill::live_route::LiveRoute;
 use crate::fleet::Fleet;
 use crate::policy::stored::Summary;
 use crate::policy::{Entry, Manifest, Position, Read, SEGMENT_SIZE, SegmentId};
+use crate::{clock, origin};
 
 #[derive(Clone)]
 pub struct SegmentSource {
@@ -39,6 +39,14 @@ impl SegmentSource {
     /// The fleet, if it shares segments.
     pub(super) fn fleet(&self) -> Option<&Arc<Fleet>> {
         self.cache.fleet().filter(|fleet| fleet.segments.capacity() >= SEGMENT_SIZE as u64)
+    }
+
+    /// Notes that a response has broken off. A body that cannot be resumed is of no use to later readers then.
+    pub(super) async fn note_break(&self, error: &origin::Error) {
+        self.route.note_broken_body(&self.read, error);
+        if !self.manifest.is_resumable {
+            self.retire().await;
+        }
     }
 
     /// Removes the entry, here and in Redis, so that the next read fills it again.

@@ -3,24 +3,24 @@ local lease, stale, fresh, vary, variants, ids, upload = unpack(KEYS)
 local leased_id, token, channel, id, value, fresh_ms, keep_ms, names, most_variants, prefix, key, pieces, rest = unpack(ARGV)
 
 local holder, waited = unpack(redis.call('HMGET', lease, 'token', 'waited'))
-if holder ~= token then
-  return {0, {}}
-end
-
--- A large body has been uploaded in pieces, and belongs between `value` and `rest`.
+local parts = {value}
+-- A large body has been uploaded in pieces, and belongs between `value` and `rest`. Redis has accepted them, so
+-- they may be joined even if it is full.
 if upload then
-  local parts = {value}
-  for index = 1, tonumber(pieces) do
-    parts[index + 1] = redis.call('HGET', upload, index)
-    if not parts[index + 1] then
-      return {0, {}}
-    end
+  for index = 1, holder == token and tonumber(pieces) or 0 do
+    parts[#parts + 1] = redis.call('HGET', upload, index) or nil
   end
   redis.call('UNLINK', upload)
-  value = table.concat(parts) .. rest
+end
+if holder ~= token or #parts ~= pieces + 1 then
+  return {0, {}}
+end
+if upload then
+  parts[#parts + 1] = rest
+  value = table.concat(parts)
 end
 
--- Otherwise the first write, so that a full server refuses the script before it has changed anything.
+-- For a small entry this is the first write, so a full server refuses the script before it has changed anything.
 redis.call('SET', stale, value, 'PX', keep_ms)
 if tonumber(fresh_ms) > 0 then
   redis.call('SET', fresh, value:sub(2, 9), 'PX', fresh_ms)

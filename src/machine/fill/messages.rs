@@ -41,8 +41,8 @@ pub enum FillCommand {
     /// Go on with that. Answered by [`FillEvent::Body`].
     KeepReceiving,
     /// Start a download that cuts a body into these segments of `head`, and outlives the fill. Without `body`, it is
-    /// the one that has overflowed. Answered by [`BodyEvent::Complete`] with the body of `head`, or by an event that
-    /// says that there is no room.
+    /// the one that has overflowed. Answered by [`BodyEvent::Complete`] with the body of `head` when the first segment
+    /// is there, or by an event that says why it is not.
     Download { head: Arc<Entry>, body: Option<Body>, indexes: Range<u32> },
     /// Store the entry in Redis and end the lease. Answered by [`FillEvent::Committed`].
     Commit { entry: Arc<Entry>, stamp: Position },

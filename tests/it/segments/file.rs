@@ -46,6 +46,8 @@ pub struct LargeFile {
     pub cache_control: &'static str,
     /// The first answer pauses after this many bytes, until the gate is open.
     pub pause: Option<(usize, Gate)>,
+    /// A range is cut short after this many bytes, which HTTP allows.
+    pub longest_part: usize,
     version: Arc<AtomicUsize>,
     offered: Arc<AtomicUsize>,
 }
@@ -53,7 +55,7 @@ pub struct LargeFile {
 impl LargeFile {
     pub fn new(serving: Serving, size: usize) -> LargeFile {
         let (version, offered) = Default::default();
-        LargeFile { serving, size, cache_control: "max-age=600", pause: None, version, offered }
+        LargeFile { serving, size, cache_control: "max-age=600", pause: None, longest_part: size, version, offered }
     }
 
     pub fn origin(&self) -> Origin {
@@ -85,6 +87,7 @@ impl LargeFile {
             Some(range) => {
                 let (first, last) = range.strip_prefix("bytes=").unwrap().split_once('-').unwrap();
                 let (first, last): (usize, usize) = (first.parse().unwrap(), last.parse().unwrap_or(self.size - 1));
+                let last = last.min(first + self.longest_part - 1);
                 body = body.slice(first..=last);
                 Reply::status(206).header("Content-Range", format!("bytes {first}-{last}/{}", self.size))
             }

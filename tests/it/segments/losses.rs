@@ -32,13 +32,15 @@ fn slow_client_gets_evicted_segments_again() {
 #[test]
 fn slow_client_gets_the_rest_straight_from_the_origin_when_the_budget_is_full() {
     for (serving, end) in [(Serving::Ranges, HUGE - 1000), (Serving::Sized, HUGE)] {
-        let (file, never) = (LargeFile::new(serving, HUGE), Gate::closed());
+        let (mut file, never) = (LargeFile::new(serving, HUGE), Gate::closed());
+        file.longest_part = 9 * MIB;
         let served = file.clone();
         let origin = Origin::start(move |call| match &*call.target {
             "/export" => served.answer(call),
             _ => Reply::ok().cache("max-age=600").header("Content-Length", MIB).chunk("x").pause(never),
         });
         let node = Node::start(&origin, SMALL_MEMORY);
+        node.get_with("/export", &[("Range", "bytes=0-0")]);
         let mut client = node.request("GET", "/export").header("Range", format!("bytes=0-{}", end - 1)).begin();
         let (mut stream, mut body) = (client.stream(), Vec::new());
         read_to(&mut stream, &mut body, 1);
@@ -136,4 +138,30 @@ fn lost_or_damaged_segments_in_redis_cost_only_fetches() {
             assert!(fleet[cold].get("/export").body == file.content(), "{serving:?} after {}", damage[0]);
         }
     }
+}
+
+#[test]
+fn refresh_that_breaks_off_at_once_leaves_the_old_copy() {
+    let mut file = LargeFile::new(Serving::Sized, LARGE);
+    file.cache_control = "max-age=1";
+    let content = file.content();
+    let origin = Origin::start(move |call| match call.number {
+        1 => file.answer(call),
+        _ => Reply::ok().cache("max-age=600").header("Content-Length", LARGE).chunk("x").cut(),
+    });
+    let node = Node::start(&origin, "defaults: {refresh_ahead: false}");
+    node.get("/export");
+    outlive(1);
+    let rescued = node.get("/export");
+    assert!(rescued.is_stale() && rescued.body == content);
+}
+
+#[test]
+fn only_if_cached_never_fetches_a_segment() {
+    let file = LargeFile::new(Serving::Ranges, LARGE);
+    let origin = file.origin();
+    let node = Node::start(&origin, "");
+    node.get_with("/export", &[("Range", "bytes=0-262143")]);
+    assert_eq!(node.get_with("/export", &[("Cache-Control", "only-if-cached")]).status, 504);
+    assert_eq!(origin.total_calls(), 1);
 }
