@@ -75,7 +75,7 @@ pub use refusal::Refusal;
 pub use request::Request;
 pub use route::{Counted, KeyRules, RateLimit, RateLimitBy, Replicas, Route, WritePurge};
 pub use router::{Matched, RoutePattern, Router};
-pub use segment::{LARGEST_WHOLE, SEGMENT_SIZE, Segment, SegmentCursor, SegmentId, bytes_of};
+pub use segment::{LARGEST_WHOLE, SEGMENT_SIZE, Segment, SegmentCursor, SegmentId, offset_of, place_of};
 pub use time::Time;
 pub use url::{Url, UrlError, expand_ranges};
 pub use vary::Vary;

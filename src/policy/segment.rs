@@ -57,10 +57,24 @@ pub fn indexes_of(bytes: &Range<u64>) -> Range<u32> {
     index(bytes.start / SEGMENT_SIZE as u64)..index(bytes.end.div_ceil(SEGMENT_SIZE as u64))
 }
 
+/// Where the segment with this index starts, or the end of the body if that comes first.
+pub fn offset_of(index: u32, manifest: Manifest) -> u64 {
+    (u64::from(index) * SEGMENT_SIZE as u64).min(manifest.length.map_or(u64::MAX, u64::from))
+}
+
 /// The bytes of these segments, in a body of this length or of an unknown one.
 pub fn bytes_of(indexes: &Range<u32>, manifest: Manifest) -> Range<u64> {
-    let offset = |index: u32| (u64::from(index) * SEGMENT_SIZE as u64).min(manifest.length.map_or(u64::MAX, u64::from));
-    offset(indexes.start)..offset(indexes.end)
+    offset_of(indexes.start, manifest)..offset_of(indexes.end, manifest)
+}
+
+/// The bytes of one segment.
+pub fn place_of(index: u32, manifest: Manifest) -> Range<u64> {
+    bytes_of(&(index..index.saturating_add(1)), manifest)
+}
+
+/// The whole body. One of undeclared length is taken to be as long as segments allow.
+pub fn all_bytes(manifest: Manifest) -> Range<u64> {
+    bytes_of(&(0..u32::MAX), manifest)
 }
 
 /// Follows one reader through a body, and makes sure that what it is given fits what it has had.
@@ -75,12 +89,12 @@ pub struct SegmentCursor {
 impl SegmentCursor {
     /// Reads `part`, or else the whole body.
     pub fn new(manifest: Manifest, part: Option<Range<u64>>) -> SegmentCursor {
-        SegmentCursor { manifest, rest: part.unwrap_or(bytes_of(&(0..u32::MAX), manifest)), checksum: None }
+        SegmentCursor { manifest, rest: part.unwrap_or(all_bytes(manifest)), checksum: None }
     }
 
     /// For a reader that has had `start`, which ends where a segment does.
     pub fn after(manifest: Manifest, start: &[u8]) -> SegmentCursor {
-        let rest = start.len() as u64..bytes_of(&(0..u32::MAX), manifest).end;
+        let rest = start.len() as u64..all_bytes(manifest).end;
         SegmentCursor { manifest, rest, checksum: Some(crc32fast::hash(start)) }
     }
 
@@ -95,7 +109,7 @@ impl SegmentCursor {
 
     /// Moves on to the segment with this index, or to its end if that comes first. Returns how many bytes it passed.
     pub fn skip_to(&mut self, index: u32) -> u64 {
-        let (from, offset) = (self.rest.start, bytes_of(&(index..index), self.manifest).start);
+        let (from, offset) = (self.rest.start, offset_of(index, self.manifest));
         self.rest.start = offset.max(from).min(self.rest.end);
         self.rest.start - from
     }
@@ -108,8 +122,7 @@ impl SegmentCursor {
     /// Takes the first of the [needed](SegmentCursor::needed) segments, and returns the bytes to send.
     /// `None` if it is a segment of another fetch, which gave other bytes.
     pub fn take(&mut self, segment: &Segment) -> Option<Bytes> {
-        let index = self.needed().start;
-        let place = bytes_of(&(index..index.saturating_add(1)), self.manifest);
+        let place = place_of(self.needed().start, self.manifest);
         let end = place.start + segment.data.len() as u64;
         let is_last = self.manifest.length.is_none() && end < place.end;
         if (end != place.end && !is_last) || self.checksum.is_some_and(|checksum| checksum != segment.before) {

@@ -7,7 +7,7 @@ use http::header::{self, HeaderMap};
 use http::{Method, StatusCode};
 
 use super::entry_body::Manifest;
-use super::segment::{LARGEST_WHOLE, bytes_of, indexes_of};
+use super::segment::{LARGEST_WHOLE, all_bytes, bytes_of, indexes_of};
 use super::{Entry, Read, Route, coding, fields, range};
 
 /// Whether the answer to this read may be kept in segments. A missing one is fetched by a request that herdgate
@@ -29,9 +29,8 @@ pub(super) fn manifest(status: StatusCode, headers: &HeaderMap, id: u64) -> Opti
 
 /// The indexes of the segments that a response's body consists of. They are none if it starts inside a segment.
 pub fn held_by(status: StatusCode, headers: &HeaderMap, manifest: Manifest) -> Range<u32> {
-    let whole = bytes_of(&(0..u32::MAX), manifest);
     let bytes = match status {
-        StatusCode::OK => whole,
+        StatusCode::OK => all_bytes(manifest),
         _ => range::content_range(headers).unwrap_or_default(),
     };
     let touched = indexes_of(&bytes);

@@ -7,7 +7,7 @@ use std::pin::pin;
 use std::rc::Rc;
 
 use herdgate::machine::{FailureKind, LEASE_RENEWED_EVERY};
-use herdgate::policy::{Manifest, SEGMENT_SIZE, Segment, SegmentId, bytes_of};
+use herdgate::policy::{Manifest, SEGMENT_SIZE, Segment, SegmentId, place_of};
 
 use crate::executor::{now, timeout};
 use crate::network::NORMAL;
@@ -28,7 +28,7 @@ pub struct Cutter {
 
 impl Cutter {
     pub async fn next(&mut self, node: &Node) -> Result<Segment, FailureKind> {
-        let place = bytes_of(&(self.indexes.start..self.indexes.start + 1), self.manifest);
+        let place = place_of(self.indexes.start, self.manifest);
         let segment = self.body.read(&node.world.origin, place.end - place.start, self.checksum).await?;
         if self.manifest.length.is_some() && (segment.data.len() as u64) < place.end - place.start {
             return Err(FailureKind::Broken);

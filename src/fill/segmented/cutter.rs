@@ -8,7 +8,7 @@ use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout_at};
 
 use crate::body::Body;
-use crate::policy::{Manifest, SEGMENT_SIZE, Segment, bytes_of};
+use crate::policy::{Manifest, SEGMENT_SIZE, Segment, place_of};
 use crate::{bodies, origin};
 
 pub struct Cutter {
@@ -37,7 +37,7 @@ impl Cutter {
 
     /// Reads the first of [`Cutter::indexes`], which must not be empty.
     pub async fn next(&mut self) -> Result<Segment, origin::Error> {
-        let place = bytes_of(&(self.indexes.start..self.indexes.start + 1), self.manifest);
+        let place = place_of(self.indexes.start, self.manifest);
         let size = (place.end - place.start) as usize;
         let (mut data, deadline) = (Vec::with_capacity(size), Instant::now() + self.timeout);
         loop {

@@ -13,7 +13,7 @@ use super::source::SegmentSource;
 use crate::bodies::Reservation;
 use crate::body::Body;
 use crate::fill::downloads::{DownloadState, Subscription};
-use crate::policy::{SEGMENT_SIZE, Segment, bytes_of};
+use crate::policy::{SEGMENT_SIZE, Segment, offset_of};
 
 /// Once a reader on another node waits, this many more segments are fetched, so that it seldom has to ask.
 const AHEAD_OF_OTHER_NODES: u32 = 8;
@@ -82,7 +82,7 @@ impl Download {
             if self.claim.fulfil(&self.source, index, &segment, next).await {
                 self.want_more(index);
             }
-            let start = bytes_of(&(index..index), self.source.manifest).start;
+            let start = offset_of(index, self.source.manifest);
             if (start..start + segment.data.len() as u64).contains(&self.source.route.rules().entry_size) {
                 // A body of undeclared length has passed the limit. Only those who are reading it get the rest.
                 self.source.retire().await;
