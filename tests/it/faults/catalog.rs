@@ -4,7 +4,8 @@
 use std::sync::LazyLock;
 
 use rand::prelude::*;
-use strum::VariantArray;
+
+use crate::support::Serving;
 
 pub const ITEMS: usize = 16;
 /// Items also carry the tag `column:N`, where N is their id modulo this, so that one purge can cover many kinds.
@@ -112,28 +113,6 @@ impl Kind {
     }
 }
 
-/// How much help the origin gives a cache with a segmented item.
-#[derive(Clone, Copy, Debug, PartialEq, strum::VariantArray)]
-pub enum Serving {
-    /// A length, a strong ETag and ranges.
-    Ranges,
-    /// A length and a strong ETag.
-    Tagged,
-    /// Only a length.
-    Sized,
-    Chunked,
-}
-
-impl Serving {
-    pub fn is_resumable(self) -> bool {
-        matches!(self, Serving::Ranges | Serving::Tagged)
-    }
-
-    pub fn item(self) -> Item {
-        Item { kind: Segmented, id: self as usize }
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Item {
     pub kind: Kind,
@@ -158,8 +137,12 @@ impl Item {
         format!("/{}/{}{query}", self.kind.name(), self.id)
     }
 
+    pub fn served_as(serving: Serving) -> Item {
+        Item { kind: Segmented, id: serving as usize }
+    }
+
     pub fn serving(self) -> Option<Serving> {
-        (self.kind == Segmented).then(|| Serving::VARIANTS[self.id])
+        (self.kind == Segmented).then(|| Serving::ALL[self.id])
     }
 
     /// Its index in a table of versions. Only the kinds that are purged have one.

@@ -13,7 +13,7 @@ use rand::prelude::*;
 use serde_json::json;
 use strum::VariantArray;
 
-use super::catalog::{Item, Kind, Serving};
+use super::catalog::{Item, Kind};
 use super::checker::Checker;
 use super::client::Client;
 use super::counts::Count;
@@ -21,6 +21,7 @@ use super::node_slot::NodeSlots;
 use super::readers::Reader;
 use super::testbed::{NODES, Testbed};
 use super::writers;
+use crate::support::Serving;
 
 /// On a busy machine a drill may lose no segment, and is then made again, up to this many times in all.
 const MOST_TRIES: usize = 10;
@@ -59,7 +60,7 @@ impl Drills {
         for (number, (serving, mishap, count)) in plans.into_iter().enumerate() {
             let before = checker.total(count);
             for _ in (0..MOST_TRIES).take_while(|_| checker.total(count) == before && !checker.has_violations()) {
-                self.drill(serving.item(), mishap, [number % NODES, (number + 1) % NODES]);
+                self.drill(Item::served_as(serving), mishap, [number % NODES, (number + 1) % NODES]);
             }
         }
         (0..3).for_each(|id| self.read_oversized(id));
@@ -72,7 +73,7 @@ impl Drills {
             if self.checker.is_calm() || self.checker.light_load.load(SeqCst) {
                 continue;
             }
-            let item = Serving::VARIANTS.choose(rng).unwrap().item();
+            let item = Item::served_as(*Serving::ALL.choose(rng).unwrap());
             let (mishap, mut nodes) = (*Mishap::VARIANTS.choose(rng).unwrap(), self.nodes_for(item));
             nodes.shuffle(rng);
             match (rng.random_range(0..6), &nodes[..]) {
@@ -92,7 +93,7 @@ impl Drills {
 
     /// Kills the last node in the middle of its downloads. It comes last, because purges answer 202 after it.
     pub fn close(&self, testbed: &mut Testbed) {
-        let (checker, items) = (&self.checker, [Serving::Ranges.item(), Serving::Sized.item()]);
+        let (checker, items) = (&self.checker, [Item::served_as(Serving::Ranges), Item::served_as(Serving::Sized)]);
         items.iter().for_each(|&item| self.purge(item));
         let mut kill = || {
             testbed.slot(NODES - 1).mark_killed();

@@ -12,10 +12,10 @@ use bytes::Bytes;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use super::catalog::{COLUMNS, Content, Item, Kind, NONE, Serving};
+use super::catalog::{COLUMNS, Content, Item, Kind, NONE};
 use super::checker::{Checker, Promise};
 use super::counts::Count;
-use crate::support::{Call, Gate, Reply};
+use crate::support::{Call, Gate, Reply, Serving};
 
 /// A second fetch this soon after the first is a duplicate. Hot and herd items are fresh for at least 2 s,
 /// and are not refreshed in the first half of that.

@@ -23,22 +23,6 @@ static CONTENT: LazyLock<Bytes> = LazyLock::new(|| {
     block.repeat(HUGE / block.len() + 2).into()
 });
 
-/// How much help the origin gives a cache.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Serving {
-    /// A length, a strong ETag and ranges, as a file server has.
-    Ranges,
-    /// A length and a strong ETag.
-    Tagged,
-    /// Only a length.
-    Sized,
-    Chunked,
-}
-
-impl Serving {
-    pub const ALL: [Serving; 4] = [Serving::Ranges, Serving::Tagged, Serving::Sized, Serving::Chunked];
-}
-
 #[derive(Clone)]
 pub struct LargeFile {
     serving: Serving,
@@ -93,7 +77,7 @@ impl LargeFile {
             }
         };
         reply = reply.cache(self.cache_control);
-        if matches!(self.serving, Serving::Ranges | Serving::Tagged) {
+        if self.serving.is_resumable() {
             reply = reply.header("ETag", tag);
         }
         if self.serving != Serving::Chunked {
