@@ -20,7 +20,7 @@ use moka::policy::EvictionPolicy;
 use crate::bodies;
 use crate::metrics::METRICS;
 use crate::policy::{Access, Entry, EntryBody, Id, Listing, Read, Refusal, Route, State, Time, Vary, coding};
-use slots::{MokaCache, Refusals, Slot, cache};
+use slots::{ForcedAdmission, MokaCache, Slot, cache};
 
 pub use backoffs::Backoffs;
 pub use purges::{Pending, Purges, Stamp};
@@ -71,7 +71,7 @@ pub struct MemoryLookup {
 pub struct Memory {
     entries: MokaCache<Id, Slot>,
     nulls: MokaCache<Id, Slot>,
-    refusals: Refusals,
+    forced_admission: ForcedAdmission,
     /// Keys whose last answer could not be shared.
     unshared: MokaCache<(Id, Asker), (Refusal, Time)>,
     /// Each distinct Vary is held once. There are only a few, so sharing them keeps them in the CPU's cache.
@@ -97,7 +97,7 @@ impl Memory {
         Memory {
             entries: cache(max_size - for_nulls, EvictionPolicy::tiny_lfu()),
             nulls: cache(for_nulls, EvictionPolicy::lru()),
-            refusals: Refusals::default(),
+            forced_admission: ForcedAdmission::default(),
             unshared: moka::sync::Cache::builder()
                 .max_capacity(MOST_UNSHARED)
                 .eviction_policy(EvictionPolicy::lru())
@@ -180,7 +180,7 @@ impl Memory {
         }
         let slot = Slot::Entry(entry.clone());
         own.insert(entry.id, slot.clone().into_stored());
-        self.refusals.follow_up(own, entry.id, &slot);
+        self.forced_admission.after_insert(own, entry.id, &slot);
         forget(other, entry.id);
         if entry.id != key {
             let names = entry.descriptor().vary;
@@ -227,7 +227,7 @@ impl Memory {
         let id = Memory::recoded_id(entry);
         let made = self.entries.entry(id).or_insert_with(|| Slot::Recoded(make()).into_stored());
         if made.is_fresh() {
-            self.refusals.follow_up(&self.entries, id, made.value());
+            self.forced_admission.after_insert(&self.entries, id, made.value());
         }
         match made.into_value() {
             Slot::Recoded(recoded) => recoded,

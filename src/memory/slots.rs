@@ -74,18 +74,18 @@ pub fn cache(bytes: u64, policy: EvictionPolicy) -> MokaCache<Id, Slot> {
 
 /// moka admits a slot to a full cache only if it is used more often than all the slots that it would displace together.
 /// It counts up to 15 uses, so a large slot would never get past many small ones, however popular it is.
-pub struct Refusals(moka::sync::Cache<Id, u8>);
+pub struct ForcedAdmission(moka::sync::Cache<Id, u8>);
 
-impl Default for Refusals {
-    fn default() -> Refusals {
+impl Default for ForcedAdmission {
+    fn default() -> ForcedAdmission {
         let builder = moka::sync::Cache::builder().eviction_policy(EvictionPolicy::lru());
-        Refusals(builder.max_capacity(10_000).time_to_live(REMEMBERED_FOR).build())
+        ForcedAdmission(builder.max_capacity(10_000).time_to_live(REMEMBERED_FOR).build())
     }
 }
 
-impl Refusals {
+impl ForcedAdmission {
     /// Call this after `slot` has been put in the cache. If that keeps turning it away, it is forced in.
-    pub fn follow_up(&self, cache: &MokaCache<Id, Slot>, id: Id, slot: &Slot) {
+    pub fn after_insert(&self, cache: &MokaCache<Id, Slot>, id: Id, slot: &Slot) {
         if slot.weight() < LARGE {
             return;
         }
